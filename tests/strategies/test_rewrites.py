@@ -56,6 +56,7 @@ CONVOLUTIONS = [
     {"lhs_dilation": (2, 2), "padding": [(1, 1), (1, 1)]},
     {"feature_group_count": 2},
     {"feature_group_count": 4, "window_strides": (2, 2)},
+    {"feature_group_count": 4, "rhs_dilation": (2, 1), "padding": [(2, -1), (0, 1)]},
     {"batch_group_count": 2},
 ]
 LAYOUTS = [("NHWC", "HWIO", "NHWC"), ("NCHW", "OIHW", "NCHW"), ("CWNH", "IWOH", "HNCW")]
@@ -75,7 +76,52 @@ def test_convolutions_end_in_the_native_layout(options, layout):
 
     found = named(rewritten(with_gradients(convolve), x, k), "conv_general_dilated")
     native = lax.conv_dimension_numbers(x.shape, k.shape, LAYOUTS[0])
-    assert [equation.params["dimension_numbers"] for equation in found] == [native] * 3
+    assert {equation.params["dimension_numbers"] for equation in found} == {native}
+    assert {e.params["feature_group_count"] * e.params["batch_group_count"] for e in found} == {1}
+
+
+def nhwc(strides=(1, 1), padding="SAME", layout=LAYOUTS[0], **options):
+    """A convolution in any layout, of operands that are given as NHWC and HWIO."""
+
+    def convolve(x, k):
+        x, k = jnp.einsum(f"NHWC->{layout[0]}", x), jnp.einsum(f"HWIO->{layout[1]}", k)
+        return lax.conv_general_dilated(x, k, strides, padding, dimension_numbers=layout, **options)
+
+    return convolve
+
+
+@pytest.mark.parametrize("strides", [(1, 1), (2, 3)])
+def test_a_depthwise_convolution_becomes_sums_of_slices(strides):
+    function = with_gradients(nhwc(strides, feature_group_count=5))
+    found = rewritten(function, normal(2, 9, 8, 5), normal(3, 2, 1, 5))
+    assert not named(found, "conv_general_dilated")
+
+
+@pytest.mark.parametrize(("size", "strides"), [(1, (1, 1)), (2, (1, 1)), (2, (2, 2)), (4, (2, 2))])
+def test_no_image_is_left_smaller_than_its_kernel(size, strides):
+    found = rewritten(with_gradients(nhwc(strides)), normal(2, size, size, 3), normal(3, 3, 3, 4))
+    for image, kernel in (e.invars for e in named(found, "conv_general_dilated")):
+        assert np.prod(image.aval.shape[1:3]) >= np.prod(kernel.aval.shape[:2])
+
+
+@pytest.mark.parametrize(
+    ("padding", "layout"),
+    [*zip(["SAME", "VALID", [(3, 0), (-1, 2)]], LAYOUTS, strict=True), ("VALID", LAYOUTS[0])],
+    ids=str,
+)
+def test_gradients_of_a_3x3_convolution_become_products_and_its_result_stays(padding, layout):
+    x, k = normal(3, 14, 12, 24).clip(0), normal(3, 3, 24, 20)
+    found = rewritten(with_gradients(nhwc(padding=padding, layout=layout)), x, k)
+    (forward,) = named(found, "conv_general_dilated")
+    assert [atom.aval.size for atom in forward.invars] == [x.size, k.size]
+
+
+@pytest.mark.parametrize(
+    "options", [{"precision": "highest"}, {"strides": (2, 1)}, {"rhs_dilation": (1, 2)}], ids=str
+)
+def test_other_gradients_stay_convolutions(options):
+    found = rewritten(with_gradients(nhwc(**options)), normal(3, 14, 12, 24), normal(3, 3, 24, 20))
+    assert len(named(found, "conv_general_dilated")) == 3
 
 
 @pytest.mark.parametrize("rank", [1, 3])
@@ -96,11 +142,21 @@ IMAGES = {
 
 
 @pytest.mark.parametrize("x", IMAGES.values(), ids=IMAGES)
-@pytest.mark.parametrize("window", [(1, 2, 2, 1), (1, 3, 2, 1), (1, 1, 4, 3), (2, 1, 1, 1)])
-def test_pooling_and_its_gradient(window, x):
-    found = rewritten(with_gradients(pool(window)), x)
-    assert not named(found, "reduce_window_max") + named(found, "select_and_scatter_add")
-    assert rewritten(with_gradients(pool(window, start=jnp.inf, operation=lax.min)), x)
+@pytest.mark.parametrize(
+    "options",
+    [
+        [(1, 2, 2, 1)],
+        [(1, 1, 4, 3)],
+        [(2, 1, 1, 1)],
+        [(1, 3, 3, 1), (1, 2, 2, 1), "SAME"],
+        [(1, 3, 2, 1), (1, 1, 3, 1), [(0, 0), (2, 1), (0, 1), (0, 0)]],
+    ],
+    ids=str,
+)
+def test_pooling_and_its_gradient(options, x):
+    found = rewritten(with_gradients(pool(*options)), x)
+    assert not named(found, "select_and_scatter_add")
+    assert rewritten(with_gradients(pool(*options, start=jnp.inf, operation=lax.min)), x)
 
 
 def recurrent(weights, xs, **options):
@@ -134,8 +190,8 @@ def gather_products(use):
 @pytest.mark.parametrize(
     ("function", "shape"),
     [
-        (with_gradients(pool((1, 3, 3, 1), (1, 2, 2, 1))), (2, 7, 7, 3)),
-        (with_gradients(pool((1, 2, 2, 1), padding="SAME")), (2, 7, 7, 3)),
+        (with_gradients(pool((1, 3, 3, 1))), (2, 2, 7, 3)),
+        (lambda x: nhwc()(x, normal(3, 3, 24, 20)), (3, 14, 12, 24)),
         (with_gradients(pool((1, 7, 7, 1))), (2, 7, 7, 3)),
         (with_gradients(pool((1, 2, 2, 1), start=0.0, operation=lax.add)), (2, 6, 6, 3)),
         (gather_products(lambda total, new: total.sum()), (5, 2, 12)),
@@ -173,7 +229,10 @@ custom.defvjp(lambda x: (custom(x), x), lambda x, g: (g * jax.grad(convolve_and_
     ],
 )
 def test_rewrites_reach_into_calls_loops_and_branches(function):
-    assert not named(rewritten(function, normal(1, 2, 4, 4)), "reduce_window_max")
+    found = rewritten(function, normal(1, 2, 4, 4))
+    assert not named(found, "select_and_scatter_add")
+    layouts = {e.params["dimension_numbers"].lhs_spec for e in named(found, "conv_general_dilated")}
+    assert layouts == {(0, 3, 1, 2)}
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -8,13 +8,13 @@ import jax
 from fedexec.language import map_inner_jaxprs, with_equations
 from fedexec.strategies._jax._rewrites import _convolution, _pooling, _products, _recurrence
 
-# From an equation to a function that computes the same, or None to leave it alone.
-Rule = Callable[[Any], Callable[..., Any] | None]
+# From an equation, and the equation that makes each variable around it, to a function that
+# computes the same; or to None, to leave it alone.
+Rule = Callable[[Any, dict[Any, Any]], Callable[..., Any] | None]
 
 RULES: dict[str, Rule] = {
-    "conv_general_dilated": _convolution.in_native_layout,
+    "conv_general_dilated": _convolution.in_native_form,
     "dot_general": _products.by_outer_products,
-    "reduce_window_max": _pooling.maximum_by_slices,
     "scan": _recurrence.without_running_products,
     "select_and_scatter_add": _pooling.gradient_by_slices,
 }
@@ -24,14 +24,15 @@ _IN_A_SCAN = {name: rule for name, rule in RULES.items() if name != "dot_general
 
 def for_cpu(jaxpr: Any, rules: dict[str, Rule] = RULES) -> Any:
     """A jaxpr that computes the same; the same object, if no rule applies."""
-    return with_equations(jaxpr, [_rewritten(equation, rules) for equation in jaxpr.eqns])
+    makers = {var: equation for equation in jaxpr.eqns for var in equation.outvars}
+    return with_equations(jaxpr, [_rewritten(equation, makers, rules) for equation in jaxpr.eqns])
 
 
-def _rewritten(equation: Any, rules: dict[str, Rule]) -> Any:
+def _rewritten(equation: Any, makers: dict[Any, Any], rules: dict[str, Rule]) -> Any:
     inner_rules = _IN_A_SCAN if equation.primitive.name == "scan" else rules
     equation = map_inner_jaxprs(lambda inner: for_cpu(inner, inner_rules), equation)
     rule = rules.get(equation.primitive.name)
-    function = rule and rule(equation)
+    function = rule and rule(equation, makers)
     if function is None:
         return equation
     # Under `jit`, the replacement is one equation, which takes over the old one's variables.
