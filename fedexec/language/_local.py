@@ -118,6 +118,11 @@ class JaxComputation(LocalComputation):
         leaves, treedef = jax.tree.flatten(operands)
         return self._trace_at(treedef, tuple((leaf.shape, leaf.dtype) for leaf in leaves))
 
+    def compile(self, traced: Traced, operands: Operands) -> None:
+        """Compiles `trace(operands)` ahead of `apply`. Any thread may call it."""
+        with jax.enable_x64(self._x64):
+            traced.compile(operands)
+
     def apply(self, *members: Member) -> Member:
         operands = to_operands(itertools.chain(*members))
         traced = self.trace(operands)

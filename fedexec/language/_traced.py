@@ -54,8 +54,12 @@ class Traced:
         return error, outputs
 
     @cached_property
-    def _compiled(self) -> Callable[[Operands], tuple[Any, Operands]]:
+    def _compiled(self) -> Any:
         return jax.jit(self.evaluate)
+
+    def compile(self, operands: Operands) -> None:
+        """Does now what the first `run` on operands of these shapes would have to."""
+        self._compiled.lower(operands).compile()
 
     def run(self, operands: Operands) -> Operands:
         """Runs it compiled, and raises if one of its checks fails."""

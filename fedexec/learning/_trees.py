@@ -10,11 +10,17 @@ import jax.numpy as jnp
 from fedexec.types import is_float
 
 Selection = str | Iterable[str] | Callable[[str], bool]
+_LARGE = 2**12
 
 
 def is_finite(tree: Any) -> jax.Array:
-    floats = (leaf for leaf in jax.tree.leaves(tree) if is_float(leaf))
-    return jnp.asarray([True, *(jnp.isfinite(leaf).all() for leaf in floats)]).all()
+    # XLA compiles three kernels for each reduction, except for a large sum. So the small leaves
+    # share one, and each large one is summed: zero times a number is zero, and otherwise NaN.
+    floats = (jnp.ravel(leaf) for leaf in jax.tree.leaves(tree) if is_float(leaf))
+    parts = [leaf if leaf.size < _LARGE else (0 * leaf).sum(keepdims=True) for leaf in floats]
+    flags = jnp.concatenate([jnp.ones(1, bool), *map(jnp.isfinite, parts)])
+    joined: jax.Array = jax.lax.optimization_barrier(flags)  # Or XLA splits the reduction again.
+    return joined.all()
 
 
 def where(condition: jax.Array, tree: Any, otherwise: Any) -> Any:

@@ -32,6 +32,9 @@ class DeferringStrategy(MapReduceStrategy):
         """
         return _traced(function, clients, zero)
 
+    def _expect_step(self, function: LocalComputation, traced: Traced, argument: Handle) -> None:
+        """Hears of a server step when it is recorded."""
+
     def explain(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
         """Calls a computation, or a function such as `process.next`, and tells how it ran."""
         with use_executor(self.executor):
@@ -75,6 +78,7 @@ class DeferringStrategy(MapReduceStrategy):
         if isinstance(function, Rewiring):
             return Handle(joined.cells[function.span], None)
         if traced := _traced(function, joined):
+            self._expect_step(function, traced, joined)
             return Node(joined.cells, None, function, traced).record(traced.outputs)
         return self.place(function.apply(self.fetch(joined)))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from fedexec import FederatingExecutor
 from fedexec.execution import Reduction, Total
-from fedexec.language import Window
+from fedexec.language import JaxComputation, LocalComputation, Traced, Window
 from fedexec.strategies._jax._deferring import DeferringStrategy
 from fedexec.strategies._jax._feed import Streamed
 from fedexec.strategies._jax._pending import Cell, Handle, producers
@@ -52,6 +53,7 @@ class JaxStrategy(DeferringStrategy):
         devices = [self.devices[i % len(self.devices)] for i in range(self.threads)]
         self._group_size = group_size
         self._workers = Workers(devices, group_size)
+        self._expected: weakref.WeakSet[Traced] = weakref.WeakSet()
 
     def close(self) -> None:
         self._workers.close()
@@ -68,6 +70,13 @@ class JaxStrategy(DeferringStrategy):
         if isinstance(column, Streamed):  # Functions must be traced at the shape of a chunk.
             return Cell(True, Window(column.chunk_columns, np.int32(0), np.int32(0)), column)
         return super()._column_cell(column)
+
+    def _expect_step(self, function: LocalComputation, traced: Traced, argument: Handle) -> None:
+        """A new step compiles on another core while the stage before it does."""
+        if traced not in self._expected and isinstance(function, JaxComputation):
+            self._expected.add(traced)
+            examples = tuple(cell.example for cell in argument.cells)
+            self._workers.submit(function.compile, traced, examples)
 
     def _run_stage(self, stage: Stage) -> Partial:
         return self._workers.run(stage)

@@ -34,7 +34,7 @@ class Workers:
     def __init__(self, devices: Sequence[Any], group_size: int | None) -> None:
         self._devices, self.tables = devices, Tables(devices)
         self._pool = concurrent.futures.ThreadPoolExecutor(len(devices), "fedexec")
-        self.map = self._pool.map
+        self.map, self.submit = self._pool.map, self._pool.submit
 
         @functools.lru_cache(maxsize=128)
         def tuning_for(program: Program) -> _Tuning:

@@ -8,7 +8,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from fedexec.execution import extremes_of
 from fedexec.strategies._jax._rewrites._windows import MOST_ENTRIES, entries_of
@@ -21,8 +20,10 @@ def gradient_by_slices(equation: Any, _makers: Any) -> Callable[..., Any] | None
         return None
 
     def entries(fill: Any, array: Any) -> list[Any]:
-        padded = lax.pad(array, images.dtype.type(fill), [(*ends, 0) for ends in params["padding"]])
-        return entries_of(padded, window, params["window_strides"])
+        edges = [(low, high, 0) for low, high in params["padding"]]
+        return entries_of(
+            jax.lax.pad(array, images.dtype.type(fill), edges), window, params["window_strides"]
+        )
 
     def gradient(source: Any, operand: Any) -> Any:
         # As in XLA, a later entry wins only if the comparison fails, so a tie goes to the first.
