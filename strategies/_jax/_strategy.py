@@ -83,9 +83,7 @@ class JaxStrategy(DeferringStrategy):
 
     def _suits_numpy(self, total: Total, clients: Handle) -> bool:
         """Whether the values are at hand, and NumPy is done before XLA would have copied them."""
-        is_small = total.entries <= 256 or total.entries * len(clients) <= 2**16
-        is_quick = self._group_size is None and (is_small or total.is_linear)
-        return is_quick and not producers(clients.cells)
+        return self._group_size is None and not producers(clients.cells)
 
 
 def _usable_cores() -> int:
