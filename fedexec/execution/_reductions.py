@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 import attrs
+import jax
 import numpy as np
 
 from fedexec.execution._checks import (
@@ -32,6 +33,9 @@ class Reduction:
 
     Two reductions are equal if the same compiled code serves both.
     """
+
+    finishes_on_device = False
+    """Whether `merge` and `finish` also take JAX arrays, and leave them where they are."""
 
     def zero(self) -> Member:
         """The partial total of no clients."""
@@ -171,6 +175,7 @@ class Extreme(Total):
 class Mean(Total):
     """A mean. If it is weighted, each member ends with the client's weight."""
 
+    finishes_on_device = True
     is_weighted: bool
     total_weight: Any = attrs.field(eq=False)  # None if it is to be added up with the values.
 
@@ -196,10 +201,14 @@ class Mean(Total):
 
     def finish(self, total: Member) -> Member:
         weight = total[-1] if self.total_weight is None else self.total_weight
+        pairs = zip(total, self.member_type.leaves, strict=False)
+        if total and isinstance(total[0], jax.Array):
+            with jax.enable_x64(True):
+                return tuple((value / weight).astype(leaf.dtype) for value, leaf in pairs)
         with np.errstate(all="ignore"):
             return tuple(
                 np.divide(value, weight, out=np.empty(leaf.shape, leaf.dtype), casting="unsafe")
-                for value, leaf in zip(total, self.member_type.leaves, strict=False)
+                for value, leaf in pairs
             )
 
 

@@ -68,7 +68,7 @@ class Traced:
             if message.startswith(OVERFLOW):
                 raise FederatedOverflowError(message.removesuffix(" (`check` failed)"))
             error.throw()
-        return outputs
+        return tuple(outputs)
 
     def equations(self) -> Iterator[Any]:
         """Every equation, those inside loops and calls included."""

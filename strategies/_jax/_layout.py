@@ -4,14 +4,14 @@ import functools
 import heapq
 import math
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Self
 
 import attrs
 import numpy as np
 
 from fedexec.execution import Total
 from fedexec.language import Traced
-from fedexec.strategies._jax._stage import Program, Stage
+from fedexec.strategies._deferred import Program, Stage, bytes_of
 from fedexec.types import Array, Packed, is_key
 
 # On a CPU, `vmap` pays only while arrays are so small that starting an operation costs more than
@@ -48,10 +48,6 @@ class Cost:
     total_bytes: int
     has_loop: bool
     is_groupable: bool
-
-
-def bytes_of(array: Any) -> int:
-    return math.prod(array.shape) * int(array.dtype.itemsize)
 
 
 @functools.lru_cache(maxsize=128)

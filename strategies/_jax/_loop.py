@@ -9,9 +9,9 @@ import numpy as np
 
 from fedexec.execution import Total
 from fedexec.language import Window
+from fedexec.strategies._deferred import Program
 from fedexec.strategies._jax._layout import Layout
 from fedexec.strategies._jax._rewrites import cpu_options, for_cpu
-from fedexec.strategies._jax._stage import Program
 from fedexec.types import Member
 
 _OVER_GROUP: dict[str, Any] = {"add": jnp.sum, "minimum": jnp.min, "maximum": jnp.max}

@@ -8,10 +8,10 @@ import attrs
 import jax
 import numpy as np
 
+from fedexec.strategies._deferred import Partial, Stage
 from fedexec.strategies._jax._feed import Feed
 from fedexec.strategies._jax._layout import Layout
-from fedexec.strategies._jax._stage import Partial, Stage
-from fedexec.types import Array
+from fedexec.types import Array, Member
 
 # Compiled code cannot be interrupted, so each call is given about this much work.
 _SECONDS_A_CALL = 0.5
@@ -39,18 +39,19 @@ class Shard:
     layout: Layout
     loop: Any
     feeds: list[Feed]
+    zeros: list[Member]
     pace: Pace
 
     def run(self, kept: list[Array], stop: threading.Event) -> Partial:
         """Folds the clients chunk by chunk, and writes their rows of `kept`."""
-        # The loop may write to its totals in place, so the user's own `zero` is copied.
-        totals = [tuple(map(np.array, reduction.zero())) for reduction in self.stage.reductions]
-        shared, left, has_failed = self.stage.shared, self.clients, False
+        shared, totals, left, has_failed = self.stage.shared, self.zeros, self.clients, False
+        # For a single call, the loop takes NumPy arrays faster by itself.
+        is_placed = any(isinstance(operand, jax.Array) for operand in shared)
         with jax.enable_x64(True), jax.disable_jit(False):  # A thread does not inherit these.
             while len(left) and not stop.is_set():
                 size = self._chunk_size(left)
                 chunk, left = left[:size], left[size:]
-                if len(left) and shared is self.stage.shared:
+                if (is_placed or len(left)) and shared is self.stage.shared:
                     shared = jax.device_put(shared, self.device)
                 start, columns = time.perf_counter(), [feed.load(chunk) for feed in self.feeds]
                 totals, outputs, failed = self.loop(shared, columns, totals, np.int32(len(chunk)))
@@ -58,7 +59,7 @@ class Shard:
                 self.pace.update(self.stage.work[chunk].sum(), time.perf_counter() - start)
                 for column, output in zip(kept, outputs, strict=True):
                     column[chunk] = np.asarray(output)[: len(chunk)]
-        return Partial([tuple(map(np.asarray, total)) for total in totals], [], has_failed)
+        return Partial(totals, [], has_failed)
 
     def _chunk_size(self, left: Array) -> int:
         width, work = self.layout.width, self.stage.work[left[: self.layout.capacity]]

@@ -11,14 +11,12 @@ import jax
 import numpy as np
 
 from fedexec import FederatingExecutor
-from fedexec.execution import Reduction, Total
-from fedexec.language import JaxComputation, LocalComputation, Traced, Window
-from fedexec.strategies._jax._deferring import DeferringStrategy
+from fedexec.execution import Total
+from fedexec.language import JaxComputation, Traced, Window
+from fedexec.strategies._deferred import Cell, DeferringStrategy, Node, Partial, Stage
 from fedexec.strategies._jax._feed import Streamed
-from fedexec.strategies._jax._pending import Cell, Handle, producers
-from fedexec.strategies._jax._stage import Partial, Stage
 from fedexec.strategies._jax._workers import Workers
-from fedexec.types import Packed
+from fedexec.types import Member, Packed, Rows
 
 
 class JaxStrategy(DeferringStrategy):
@@ -58,11 +56,28 @@ class JaxStrategy(DeferringStrategy):
     def close(self) -> None:
         self._workers.close()
 
-    def reduce_clients(self, reduction: Reduction, clients: Handle) -> Handle:
-        if isinstance(reduction, Total) and self._suits_numpy(reduction, clients):
-            total = reduction.fold(self.fetch(clients), self._workers.map)
-            return self.place(reduction.finish(total))
-        return super().reduce_clients(reduction, clients)
+    def _run_stage(self, stage: Stage) -> Partial:
+        return self._workers.run(stage)
+
+    def _run_step(self, step: Node) -> Member:
+        if self._workers.are_on_host or any(isinstance(c.value, Rows) for c in step.inputs):
+            return super()._run_step(step)
+        with jax.enable_x64(True):
+            for cell in step.inputs:  # It stays there, for the other steps and stages.
+                cell.fill(jax.device_put(cell.value, self.devices[0]))
+            outputs: Member = step.code.run(tuple(cell.value for cell in step.inputs))
+        return outputs
+
+    def _expect_step(self, step: Node) -> None:
+        """A new step compiles on another core while the stage before it does."""
+        is_new = self._workers.are_on_host and step.code not in self._expected
+        if is_new and isinstance(step.function, JaxComputation):
+            self._expected.add(step.code)
+            examples = tuple(cell.example for cell in step.inputs)
+            self._workers.submit(step.function.compile, step.code, examples)
+
+    def _fold_at_hand(self, total: Total, clients: Rows) -> Member | None:
+        return total.fold(clients, self._workers.map) if self._group_size is None else None
 
     def _column_cell(self, column: Any) -> Cell:
         if isinstance(column, Packed):
@@ -70,20 +85,6 @@ class JaxStrategy(DeferringStrategy):
         if isinstance(column, Streamed):  # Functions must be traced at the shape of a chunk.
             return Cell(True, Window(column.chunk_columns, np.int32(0), np.int32(0)), column)
         return super()._column_cell(column)
-
-    def _expect_step(self, function: LocalComputation, traced: Traced, argument: Handle) -> None:
-        """A new step compiles on another core while the stage before it does."""
-        if traced not in self._expected and isinstance(function, JaxComputation):
-            self._expected.add(traced)
-            examples = tuple(cell.example for cell in argument.cells)
-            self._workers.submit(function.compile, traced, examples)
-
-    def _run_stage(self, stage: Stage) -> Partial:
-        return self._workers.run(stage)
-
-    def _suits_numpy(self, total: Total, clients: Handle) -> bool:
-        """Whether the values are at hand, and NumPy is done before XLA would have copied them."""
-        return self._group_size is None and not producers(clients.cells)
 
 
 def _usable_cores() -> int:

@@ -10,14 +10,16 @@ from typing import Any
 
 import attrs
 import jax
+import jax.numpy as jnp
 import numpy as np
 
+from fedexec.execution import Reduction, Total
+from fedexec.strategies._deferred import Partial, Program, Stage, bytes_of
 from fedexec.strategies._jax._feed import Feed, Tables, free_bytes
-from fedexec.strategies._jax._layout import Layout, bytes_of, deal, group_width
+from fedexec.strategies._jax._layout import Layout, deal, group_width
 from fedexec.strategies._jax._loop import compiled_loop
 from fedexec.strategies._jax._shard import Pace, Shard
-from fedexec.strategies._jax._stage import Partial, Program, Stage
-from fedexec.types import Packed
+from fedexec.types import Member, Packed
 
 
 @attrs.define
@@ -33,6 +35,7 @@ class Workers:
 
     def __init__(self, devices: Sequence[Any], group_size: int | None) -> None:
         self._devices, self.tables = devices, Tables(devices)
+        self.are_on_host = len({*devices}) == 1 and devices[0].platform == "cpu"
         self._pool = concurrent.futures.ThreadPoolExecutor(len(devices), "fedexec")
         self.map, self.submit = self._pool.map, self._pool.submit
 
@@ -68,7 +71,8 @@ class Workers:
         for device, clients in zip(self._devices, dealt, strict=False):
             loop = compiled_loop(stage.program, layout, device)
             feeds = [Feed(column, layout.capacity, device, self.tables) for column in stage.columns]
-            shards.append(Shard(stage, clients, device, layout, loop, feeds, tuning.pace))
+            zeros = [self._zero(reduction, device) for reduction in stage.reductions]
+            shards.append(Shard(stage, clients, device, layout, loop, feeds, zeros, tuning.pace))
 
         kept = [np.empty((stage.num_clients, *shape.shape), shape.dtype) for shape in shapes]
         stop = threading.Event()
@@ -78,11 +82,31 @@ class Workers:
         finally:  # After an error or Ctrl-C, the other threads end with the call that they are in.
             stop.set()
             concurrent.futures.wait(futures)
-        totals = stage.merged(partials)
+        with jax.enable_x64(True):
+            totals = stage.merged([self._gathered(stage, partial) for partial in partials])
         schedule = f"on {len(shards)} of {len(self._devices)} threads, {layout.width} at a time"
         if stage.program.is_ordered:
             schedule += ", because federated_aggregate folds in client order"
         return Partial(totals, kept, any(partial.has_failed for partial in partials), schedule)
+
+    def _gathered(self, stage: Stage, partial: Partial) -> Partial:
+        """A shard's totals, where they are merged: on the first device, or on the host."""
+        totals = [
+            jax.device_put(total, self._devices[0])
+            if reduction.finishes_on_device and not self.are_on_host
+            else tuple(map(np.asarray, total))
+            for reduction, total in zip(stage.reductions, partial.totals, strict=True)
+        ]
+        return attrs.evolve(partial, totals=totals)
+
+    def _zero(self, reduction: Reduction, device: Any) -> Member:
+        if self.are_on_host or not isinstance(reduction, Total):
+            # The loop may write to its totals in place, so the user's own `zero` is copied.
+            return tuple(map(np.array, reduction.zero()))
+        with jax.enable_x64(True):
+            return tuple(
+                jnp.full(shape, start, device=device) for _, shape, start in reduction.slots
+            )
 
 
 def _kept_shapes(stage: Stage) -> list[Any]:

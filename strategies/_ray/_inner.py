@@ -13,8 +13,8 @@ from fedexec.execution import (
     for_each_client,
     name_of_strategy,
 )
+from fedexec.strategies._deferred import DeferringStrategy
 from fedexec.strategies._jax import JaxStrategy
-from fedexec.strategies._jax._deferring import DeferringStrategy
 from fedexec.strategies._local import LocalStrategy
 
 

@@ -19,7 +19,7 @@ import jax
 import numpy as np
 
 from fedexec.language import Window
-from fedexec.types import Array, Packed, Rows, Table, aligned_zeros
+from fedexec.types import Array, Packed, Rows, Table, aligned_zeros, starts_of
 
 _MAPS = pathlib.Path("/proc/self/maps")
 _LEAST_TABLE_BYTES, _MOST_TABLE_BYTES = 2**22, 2**30
@@ -95,8 +95,7 @@ class Pieces:
                 column.read_into(rows)
             else:
                 rows[...] = column
-        starts = self.lengths.cumsum(dtype=np.int32) - self.lengths
-        return Packed(Table(tuple(tables)), starts, self.lengths)
+        return Packed(Table(tuple(tables)), starts_of(self.lengths), self.lengths)
 
 
 @attrs.frozen

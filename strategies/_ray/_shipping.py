@@ -15,8 +15,7 @@ import numpy as np
 
 from fedexec.execution import Reduction, Total
 from fedexec.language import JaxComputation, LocalComputation, Traced
-from fedexec.strategies._jax._pretraced import Pretraced
-from fedexec.strategies._jax._stage import Stage, Step
+from fedexec.strategies._deferred import Pretraced, Stage, Step
 from fedexec.strategies._ray._messages import Call, Parcel, PickleShare, Plan, Runs, Share
 from fedexec.strategies._ray._pickling import pickled
 from fedexec.strategies._ray._sequences import Sequences

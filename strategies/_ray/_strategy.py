@@ -8,13 +8,19 @@ import threading
 from typing import TYPE_CHECKING, Any
 
 from fedexec import ExecutorValue, FederatingExecutor
-from fedexec.execution import Reduction, StrategySpec, Total
+from fedexec.execution import StrategySpec
 from fedexec.language import LocalComputation, Traced
+from fedexec.strategies._deferred import (
+    Cell,
+    DeferringStrategy,
+    Handle,
+    Partial,
+    SlowPath,
+    Stage,
+    note,
+    trace_to_fuse,
+)
 from fedexec.strategies._jax import JaxStrategy
-from fedexec.strategies._jax._deferring import DeferringStrategy, trace_to_fuse
-from fedexec.strategies._jax._explanation import SlowPath, note
-from fedexec.strategies._jax._pending import Cell, Handle, producers
-from fedexec.strategies._jax._stage import Partial, Stage
 from fedexec.strategies._ray._connection import connect, connection, require_cluster
 from fedexec.strategies._ray._inner import inner_factory, takes_jaxprs
 from fedexec.strategies._ray._messages import Traffic
@@ -78,12 +84,6 @@ class RayStrategy(DeferringStrategy):
         self._release_actors()
         self._driver.close()
         vars(self).pop("_shipping", None)
-
-    def reduce_clients(self, reduction: Reduction, clients: Handle) -> Handle:
-        if isinstance(reduction, Total) and not producers(clients.cells):
-            # Adding up values that are already here costs less than sending them.
-            return self._reduce_now(reduction, clients)
-        return super().reduce_clients(reduction, clients)
 
     def compute_federated_select(self, arg: ExecutorValue) -> ExecutorValue:
         return self._driver.compute_federated_select(self._computed(arg))

@@ -11,8 +11,7 @@ import jax
 
 from fedexec import ImpureFunctionError, MapReduceStrategy
 from fedexec.execution import OrderedFold, Rewiring, clients_from
-from fedexec.strategies._jax._planner import fold_cohort
-from fedexec.strategies._jax._pretraced import Pretraced
+from fedexec.strategies._deferred import Pretraced, fold_cohort
 from fedexec.strategies._ray._failure import Failure
 from fedexec.strategies._ray._inner import build
 from fedexec.strategies._ray._messages import Call, Plan, Reply, Runs, Share

@@ -1,6 +1,7 @@
 """The schedule for accelerators. With no accelerator at hand, their limits are simulated."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -64,11 +65,32 @@ def on_four_devices():
     assert report.ok, report
 
 
+def in_four_devices(function, **environment):
+    """Runs a function of this module in a process with four devices, and returns its log."""
+    environment |= {**os.environ, "JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
+    code = f"import {__name__} as tests; tests.{function.__name__}()"
+    done = subprocess.run([sys.executable, "-c", code], env=environment, stderr=subprocess.PIPE)
+    assert done.returncode == 0, done.stderr.decode()
+    return done.stderr.decode()
+
+
 @pytest.mark.slow
 def test_wide_groups_on_four_devices_train_alike_and_pass_the_kit():
-    environment = {**os.environ, "JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
-    code = f"import {__name__} as tests; tests.on_four_devices()"
-    subprocess.run([sys.executable, "-c", code], env=environment, check=True)
+    in_four_devices(on_four_devices)
+
+
+def second_round():
+    with fx.use_executor(JaxStrategy.factory(group_size=8)):
+        state, _ = PROCESS.next(PROCESS.initialize(), POPULATION)
+        print("Second round", file=sys.stderr, flush=True)
+        PROCESS.next(state, POPULATION)
+
+
+def test_the_weights_go_to_the_devices_once_a_round_and_the_population_once_in_all():
+    first, second = in_four_devices(second_round, JAX_TRANSFER_GUARD="log_explicit").split("Second")
+    weights, examples = r"host-to-device.*\[6,3\]", r"host-to-device.*\[\d{3,},6\]"
+    assert [len(re.findall(examples, log)) for log in (first, second)] == [4, 0]
+    assert len(re.findall(weights, second)) == 1
 
 
 def test_groups_are_sized_from_free_memory(monkeypatch):

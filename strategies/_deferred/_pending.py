@@ -12,6 +12,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import attrs
+import jax
+import numpy as np
 
 from fedexec.execution import Reduction
 from fedexec.language import LocalComputation
@@ -31,6 +33,11 @@ class Cell:
 
     def fill(self, value: Any) -> None:
         self.value, self.node = value, None
+
+    @property
+    def host_value(self) -> Any:
+        """What the server holds may have been left on a device."""
+        return np.asarray(self.value) if isinstance(self.value, jax.Array) else self.value
 
 
 @attrs.define(eq=False)

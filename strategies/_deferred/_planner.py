@@ -6,16 +6,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fedexec.execution import OrderedFold, Reduction, at_client, for_each_client
-from fedexec.strategies._jax._explanation import ClientStage, ServerStep, note
-from fedexec.strategies._jax._layout import bytes_of
-from fedexec.strategies._jax._pending import Cell, Handle, Node, alive, connected, first_error
-from fedexec.strategies._jax._stage import Partial, Program, Stage, Step
+from fedexec.strategies._deferred._explanation import ClientStage, ServerStep, note
+from fedexec.strategies._deferred._pending import Cell, Handle, Node, alive, connected, first_error
+from fedexec.strategies._deferred._stage import Partial, Program, Stage, Step, bytes_of
 from fedexec.types import Member, Rows
 
 RunStage = Callable[[Stage], Partial]
+RunStep = Callable[[Node], Member]
 
 
-def force(handle: Handle, run_stage: RunStage) -> None:
+def force(handle: Handle, run_stage: RunStage, run_step: RunStep) -> None:
     """Fills the handle's cells, or raises the error that prevents it."""
     pending = connected(handle)
     while pending:
@@ -25,9 +25,8 @@ def force(handle: Handle, run_stage: RunStage) -> None:
             if error := first_error(node.inputs):
                 node.fail(error)
             elif node.num_clients is None and all(cell.node is None for cell in node.inputs):
-                assert node.function is not None
                 note(functools.partial(ServerStep, node.name))
-                node.fill(node.function.apply(tuple(cell.value for cell in node.inputs)))
+                node.fill(run_step(node))
             elif _can_join(node, nodes):
                 nodes[node] = None
             else:
@@ -130,5 +129,5 @@ def fold_cohort(reduction: Reduction, clients: Sequence[Member] | Rows) -> Membe
 
 
 def column_of(cell: Cell, num_clients: int) -> Sequence[Any]:
-    column: Sequence[Any] = cell.value if cell.is_per_client else [cell.value] * num_clients
+    column: Sequence[Any] = cell.value if cell.is_per_client else [cell.host_value] * num_clients
     return column

@@ -10,12 +10,11 @@ import numpy as np
 from fedexec import ExecutorValue, MapReduceStrategy, use_executor
 from fedexec.execution import Function, OrderedFold, Reduction, Rewiring, Total, for_each_client
 from fedexec.language import JaxComputation, LocalComputation, Traced, Window, to_operands
-from fedexec.strategies._jax._explanation import Explanation, SlowPath, explain, note
-from fedexec.strategies._jax._layout import bytes_of
-from fedexec.strategies._jax._pending import Cell, Handle, Node
-from fedexec.strategies._jax._planner import column_of, fold_cohort, force
-from fedexec.strategies._jax._pretraced import Pretraced
-from fedexec.strategies._jax._stage import Partial, Stage
+from fedexec.strategies._deferred._explanation import Explanation, SlowPath, explain, note
+from fedexec.strategies._deferred._pending import Cell, Handle, Node, producers
+from fedexec.strategies._deferred._planner import column_of, fold_cohort, force
+from fedexec.strategies._deferred._pretraced import Pretraced
+from fedexec.strategies._deferred._stage import Partial, Stage, bytes_of
 from fedexec.types import Member, Packed, Rows, is_stackable
 
 
@@ -25,15 +24,26 @@ class DeferringStrategy(MapReduceStrategy):
     def _run_stage(self, stage: Stage) -> Partial:
         raise NotImplementedError
 
+    def _run_step(self, step: Node) -> Member:
+        assert step.function is not None
+        return step.function.apply(tuple(cell.host_value for cell in step.inputs))
+
+    def _expect_step(self, step: Node) -> None:
+        """Hears of a server step when it is recorded."""
+
+    def _fold_at_hand(self, total: Total, clients: Rows) -> Member | None:
+        """The partial total of values that are not pending, unless a stage should make it.
+
+        NumPy is done with them before they would have been copied to where a stage runs.
+        """
+        return total.fold(clients)
+
     def _code_for(self, function: LocalComputation, clients: Handle, zero: Any = None) -> Any:
         """What a stage needs to run a map, or with `zero` a fold; None if it cannot wait for one.
 
         Its `outputs` has an example of each leaf of the result.
         """
         return _traced(function, clients, zero)
-
-    def _expect_step(self, function: LocalComputation, traced: Traced, argument: Handle) -> None:
-        """Hears of a server step when it is recorded."""
 
     def explain(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
         """Calls a computation, or a function such as `process.next`, and tells how it ran."""
@@ -54,7 +64,7 @@ class DeferringStrategy(MapReduceStrategy):
 
     def count_bytes(self, value: ExecutorValue) -> int:
         if any(cell.node and cell.example is None for cell in value.reference.cells):
-            force(value.reference, self._run_stage)
+            force(value.reference, self._run_stage, self._run_step)
         copies = 1 if value.reference.num_clients is None else len(value.reference)
         return sum(_bytes_in(cell, copies) for cell in value.reference.cells)
 
@@ -65,9 +75,9 @@ class DeferringStrategy(MapReduceStrategy):
         return Handle(tuple(Cell(False, *pair) for pair in zip(examples, value, strict=True)), None)
 
     def fetch(self, value: Handle) -> Any:
-        force(value, self._run_stage)
+        force(value, self._run_stage, self._run_step)
         if value.num_clients is None:
-            return tuple(cell.value for cell in value.cells)
+            return tuple(cell.host_value for cell in value.cells)
         return Rows(tuple(column_of(cell, len(value)) for cell in value.cells), len(value))
 
     def replicate(self, value: Handle, num_clients: int) -> Handle:
@@ -78,8 +88,8 @@ class DeferringStrategy(MapReduceStrategy):
         if isinstance(function, Rewiring):
             return Handle(joined.cells[function.span], None)
         if traced := _traced(function, joined):
-            self._expect_step(function, traced, joined)
-            return Node(joined.cells, None, function, traced).record(traced.outputs)
+            self._expect_step(step := Node(joined.cells, None, function, traced))
+            return step.record(traced.outputs)
         return self.place(function.apply(self.fetch(joined)))
 
     def map_clients(self, function: Function, *operands: Handle) -> Handle:
@@ -92,6 +102,10 @@ class DeferringStrategy(MapReduceStrategy):
         return self.place(Rows.of(results, function.type_signature.result))
 
     def reduce_clients(self, reduction: Reduction, clients: Handle) -> Handle:
+        if isinstance(reduction, Total) and not producers(clients.cells):
+            total = self._fold_at_hand(reduction, self.fetch(clients))
+            if total is not None:
+                return self.place(reduction.finish(total))
         if isinstance(reduction, Total) and len(clients):
             examples = [leaf.stored() for leaf in reduction.member_type.leaves]
             return Node(clients.cells, len(clients), None, None, reduction).record(examples)
@@ -99,9 +113,6 @@ class DeferringStrategy(MapReduceStrategy):
             zero = to_operands(reduction.zero())
             if code := self._code_for(reduction.accumulate, clients, zero):
                 return Node(clients.cells, len(clients), None, code, reduction).record(code.outputs)
-        return self._reduce_now(reduction, clients)
-
-    def _reduce_now(self, reduction: Reduction, clients: Handle) -> Handle:
         return self.place(reduction.finish(fold_cohort(reduction, self.fetch(clients))))
 
 

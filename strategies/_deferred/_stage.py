@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
@@ -14,6 +15,10 @@ import numpy as np
 from fedexec.execution import Reduction, Total
 from fedexec.language import Traced, has_failed
 from fedexec.types import Array, Member, Packed
+
+
+def bytes_of(array: Any) -> int:
+    return math.prod(array.shape) * int(array.dtype.itemsize)
 
 
 @attrs.frozen
