@@ -1,7 +1,10 @@
 """The errors that fedexec raises. Each is also the built-in error that a caller would catch."""
 
 import contextlib
+import importlib.util
+import numbers
 from collections.abc import Iterator
+from typing import Any
 
 
 class FederatedTypeError(TypeError):
@@ -51,3 +54,15 @@ def blaming(subject: str) -> Iterator[None]:
     except ValueMismatchError as error:
         error.subject = error.subject or subject
         raise
+
+
+def require_count(name: str, count: Any, least: int = 1) -> None:
+    if not isinstance(count, numbers.Integral) or int(count) < least:
+        raise ValueError(f"`{name}` must be a whole number of at least {least}, got {count!r}.")
+
+
+def require_extra(extra: str, package: str, subject: str) -> None:
+    """Raises, with the command that installs it, if an optional package is missing."""
+    if importlib.util.find_spec(package) is None:
+        message = f"{subject} needs {package}: pip install 'fedexec[{extra}]'"
+        raise ModuleNotFoundError(message, name=package)

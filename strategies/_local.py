@@ -7,6 +7,7 @@ import numpy as np
 from fedexec import ExecutorValue, FederatingStrategy, SequenceType, at_clients, at_server
 from fedexec.execution import (
     at_client,
+    check_inputs,
     check_keys,
     coarse_total,
     extremes_of,
@@ -16,7 +17,6 @@ from fedexec.execution import (
     narrow,
     placed_leaves,
     reduce_modulo,
-    refuse_input,
     refuse_keys,
     require_one_cohort,
     secure_bounds,
@@ -24,7 +24,7 @@ from fedexec.execution import (
     wide_dtype,
 )
 from fedexec.language import JaxComputation, LocalComputation
-from fedexec.types import Member, Rows, is_64_bit, kind_of, map_leaves
+from fedexec.types import Member, Rows, map_leaves
 
 
 class LocalStrategy(FederatingStrategy):
@@ -118,10 +118,7 @@ class LocalStrategy(FederatingStrategy):
     def _bounded_sum(self, uri: str, value: ExecutorValue, bound: ExecutorValue) -> ExecutorValue:
         member_type, stacks = value.type_signature.member, self._stacks(value)
         bounds = secure_bounds(uri, bound.reference, member_type)
-        for stack, largest, path in zip(stacks, bounds, member_type.paths, strict=True):
-            outside = np.argwhere((stack < 0) | (stack > largest))
-            if len(outside):
-                refuse_input(uri, path, outside[0][0], largest, stack.min(), stack.max())
+        check_inputs(uri, stacks, bounds, member_type, range(len(self.per_client(value))))
         return self._at_server(uri, [_sum(stack) for stack in stacks], value)
 
     def compute_federated_secure_modular_sum(self, arg: ExecutorValue) -> ExecutorValue:
@@ -172,8 +169,6 @@ class LocalStrategy(FederatingStrategy):
 
 def _sum(stack: Any) -> Any:
     """The sum of the rows: exact for integers, and in double precision for floats."""
-    if kind_of(stack.dtype) == "integer":
-        return stack.astype(object if is_64_bit(stack.dtype) else np.int64).sum(0)
     with np.errstate(all="ignore"):
         return stack.astype(wide_dtype(stack.dtype)).sum(0)
 

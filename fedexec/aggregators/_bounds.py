@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from fedexec.aggregators._aggregator import Aggregator
-from fedexec.aggregators._leaves import leaves_of, map_floats, widened
+from fedexec.aggregators._floats import map_floats, widened
 from fedexec.aggregators._mean import inner_or_mean
 from fedexec.language import Value, federated_broadcast, federated_map, federated_sum
-from fedexec.types import is_float
+from fedexec.types import is_float, leaves_of
 
 _SHRINK = 2.0**-80  # What overflows when squared is squared after this.
 

@@ -5,9 +5,10 @@ from typing import Any
 import jax.numpy as jnp
 
 from fedexec.aggregators._aggregator import Aggregator, require_aggregator, stateless
-from fedexec.aggregators._leaves import map_arrays, widened
+from fedexec.aggregators._floats import widened
 from fedexec.errors import FederatedTypeError
 from fedexec.language import Value, conform, federated_map, federated_mean, federated_sum
+from fedexec.types import map_arrays
 
 
 def mean(*, weighted: bool = True) -> Aggregator:

@@ -7,11 +7,11 @@ import numpy as np
 from fedexec.aggregators._accountant import divergences, epsilon_of
 from fedexec.aggregators._aggregator import Aggregator, Privacy
 from fedexec.aggregators._bounds import clipped, norm_of
-from fedexec.aggregators._leaves import map_arrays, widened
+from fedexec.aggregators._floats import widened
 from fedexec.data import PoissonSampler
 from fedexec.errors import FederatedTypeError
 from fedexec.language import Value, federated_map, federated_sum, python_computation
-from fedexec.types import Array, describe, kind_of
+from fedexec.types import Array, describe, kind_of, map_arrays
 
 
 def dp_mean(

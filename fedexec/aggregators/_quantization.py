@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from fedexec.aggregators._aggregator import Aggregator
-from fedexec.aggregators._leaves import map_floats, widened
+from fedexec.aggregators._floats import map_floats, widened
 from fedexec.aggregators._mean import inner_or_mean
 from fedexec.language import Value, federated_map
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from fedexec.aggregators._aggregator import Aggregator, stateless
-from fedexec.aggregators._leaves import leaves_of, widened
+from fedexec.aggregators._floats import widened
 from fedexec.errors import FederatedTypeError
 from fedexec.language import (
     Value,
@@ -17,7 +17,7 @@ from fedexec.language import (
     federated_secure_sum_bitwidth,
     local_computation,
 )
-from fedexec.types import TensorType, kind_of, unflatten
+from fedexec.types import TensorType, kind_of, leaves_of, unflatten
 
 
 def secure_mean(

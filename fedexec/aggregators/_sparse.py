@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from fedexec.aggregators._aggregator import Aggregator, stateless
-from fedexec.aggregators._leaves import leaves_of
 from fedexec.errors import FederatedTypeError
 from fedexec.execution import narrow, refuse_keys, wide_dtype
 from fedexec.language import Value, federated_collect, federated_map, python_computation
@@ -13,8 +12,8 @@ from fedexec.types import (
     Array,
     TensorType,
     Type,
-    is_64_bit,
     kind_of,
+    leaves_of,
     map_leaves,
     unflatten,
 )
@@ -37,7 +36,7 @@ def sparse_sum(num_rows: int) -> Aggregator:
             order = np.argsort(keys, axis=None, kind="stable")
             distinct, starts = np.unique(keys.ravel()[order], return_index=True)
             sums = [
-                np.add.reduceat(_sorted(leaf, order), starts, dtype=_exact(leaf.dtype))
+                np.add.reduceat(_sorted(leaf, order), starts, dtype=wide_dtype(leaf.dtype))
                 for leaf in leaves_of(rows)
             ]
             tables = [np.zeros(leaf.shape, leaf.dtype) for leaf in table_type.leaves]
@@ -64,9 +63,3 @@ def _table_type(value: Type, num_rows: int) -> Type:
 def _sorted(leaf: Array, order: Array) -> Array:
     rows: Array = leaf.reshape(len(order), *leaf.shape[2:])[order]
     return rows
-
-
-def _exact(dtype: Any) -> Any:
-    if kind_of(dtype) == "integer":
-        return object if is_64_bit(dtype) else np.int64
-    return wide_dtype(dtype)

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from fedexec.aggregators._aggregator import Aggregator, stateless
-from fedexec.aggregators._leaves import leaves_of, map_arrays
 from fedexec.language import Value, federated_collect, federated_map, python_computation
-from fedexec.types import Array, is_float, unflatten
+from fedexec.types import Array, is_float, leaves_of, map_arrays, unflatten
 
 _BLOCK_ENTRIES = 2**17  # Few enough to stay in a core's cache.
 

@@ -7,17 +7,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from fedexec.benchmarking._report import Measurement
-
-try:
-    from matplotlib.backend_bases import FigureCanvasBase
-    from matplotlib.figure import Figure
-    from matplotlib.lines import Line2D
-except ImportError as error:
-    raise ImportError("Plotting needs matplotlib: pip install matplotlib") from error
+from fedexec.errors import require_extra
 
 
 def require_writable(path: pathlib.Path) -> None:
     """Refuses a path before the measuring, which takes a while, and not after it."""
+    require_extra("plot", "matplotlib", "Plotting")
+    from matplotlib.backend_bases import FigureCanvasBase
+
     formats = FigureCanvasBase.get_supported_filetypes()
     if path.suffix[1:].lower() not in formats:
         raise ValueError(f"the name must end in one of {', '.join(formats)}, got {path.name!r}.")
@@ -26,6 +23,10 @@ def require_writable(path: pathlib.Path) -> None:
 
 
 def plot(rows: Sequence[Measurement], path: str | os.PathLike[str]) -> None:
+    require_extra("plot", "matplotlib", "Plotting")
+    from matplotlib.figure import Figure
+    from matplotlib.lines import Line2D
+
     names = [*dict.fromkeys(row.workload for row in rows)]
     colours = {s: f"C{i}" for i, s in enumerate(dict.fromkeys(row.strategy for row in rows))}
     columns = min(len(names), math.ceil(1.2 * len(names) ** 0.5))

@@ -96,7 +96,7 @@ class BenchmarkReport:
 
     def plot(self, path: str | os.PathLike[str]) -> None:
         """Draws each workload's scaling curves to an image file. It needs matplotlib."""
-        from fedexec.benchmarking._plot import plot  # matplotlib is an extra.
+        from fedexec.benchmarking._plot import plot  # Each needs the other.
 
         plot(self.rows, path)
 

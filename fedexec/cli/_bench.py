@@ -1,7 +1,6 @@
 """`fedexec bench`."""
 
 import contextlib
-import importlib
 import pathlib
 import sys
 from collections.abc import Sequence
@@ -10,6 +9,7 @@ from typing import Any
 import click
 
 from fedexec.benchmarking import BenchmarkReport, Workload, compare, standard_workloads
+from fedexec.benchmarking._plot import require_writable
 from fedexec.cli._choice import STRATEGY, chosen, loading, option, progress
 from fedexec.execution import find_object
 
@@ -66,7 +66,7 @@ def bench(
         earlier = baseline and BenchmarkReport.from_json(baseline.read())
     if plot:
         with loading("--plot"):
-            importlib.import_module("fedexec.benchmarking._plot").require_writable(plot)
+            require_writable(plot)
     # What a strategy prints must not end up in the JSON.
     with contextlib.redirect_stdout(sys.stderr), progress() as bar:
         task = bar.add_task("Preparing", total=None)

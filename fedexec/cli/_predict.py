@@ -8,10 +8,10 @@ from typing import Any
 import click
 
 from fedexec import data, learning
+from fedexec._atomic import replacing
 from fedexec.cli._output import reporting_mistakes, say, write_csv
 from fedexec.cli._run import Run
 from fedexec.cli._table_options import READING, as_option, reader_arguments, table_options
-from fedexec.data._atomic import replacing
 from fedexec.types import Array
 
 _BATCH_SIZE = 2**16

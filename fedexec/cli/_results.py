@@ -12,10 +12,10 @@ import attrs
 import numpy as np
 
 from fedexec import learning
+from fedexec._atomic import replacing
 from fedexec.cli._output import as_cell, say, write_csv
 from fedexec.cli._task import Task
 from fedexec.data import ClientData
-from fedexec.data._atomic import replacing
 
 
 @attrs.frozen(eq=False)

@@ -10,10 +10,10 @@ import attrs
 import numpy as np
 
 from fedexec import learning
+from fedexec._atomic import replacing
 from fedexec.cli._recipe import make_process
 from fedexec.cli._task import TASKS, Task
 from fedexec.data import ClientData, Schema, Standardizer
-from fedexec.data._atomic import replacing
 
 FILE, _FORMAT = "run.json", 1
 

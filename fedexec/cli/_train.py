@@ -10,6 +10,7 @@ import click
 from click.core import ParameterSource
 
 from fedexec import data, learning
+from fedexec._wording import counted, listed
 from fedexec.cli._choice import STRATEGY, chosen, option
 from fedexec.cli._output import reporting_mistakes, say
 from fedexec.cli._recipe import AGGREGATORS, ALGORITHMS, default_rate
@@ -17,7 +18,6 @@ from fedexec.cli._results import Results
 from fedexec.cli._run import Run
 from fedexec.cli._table_options import as_option, listing, reader_arguments, table_options
 from fedexec.cli._task import TASKS, infer_task
-from fedexec.data._schema import counted, listed
 from fedexec.execution import use_executor
 
 _COUNT = click.IntRange(1)
@@ -129,14 +129,19 @@ def _fit(
     if out:
         run.save(out)
 
-    def cohort(number: int) -> data.ClientData:
-        if number % max(rounds // 5, 1) == 0 and not sys.stderr.isatty():  # There is no bar.
-            say(f"Round {number + 1:,} of {rounds:,}", err=True)
-        return sample(number)
+    def report(state: learning.State, _metrics: Any) -> None:
+        if (state.round - 1) % max(rounds // 5, 1) == 0 and not sys.stderr.isatty():  # No bar.
+            say(f"Round {state.round:,} of {rounds:,}", err=True)
 
     with use_executor(strategy):
         return learning.train(
-            process, cohort, rounds, held_out=held_out, folder=out, resume=bool(out)
+            process,
+            sample,
+            rounds,
+            held_out=held_out,
+            folder=out,
+            resume=bool(out),
+            on_round=report,
         )
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
-from collections.abc import Hashable, Iterable, Mapping
+import itertools
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -25,6 +27,7 @@ from fedexec.types import (
     map_leaves,
     starts_of,
     to_array,
+    to_cohort,
     type_of,
     unflatten,
 )
@@ -49,13 +52,16 @@ class Population:
                 f"one client, got {describe(clients)}."
             )
         element = _element_type(clients.values())
-        columns = _stacked(element)
-        examples = [_rows_of(f"ClientData, client {i!r}", clients[i], columns) for i in clients]
-        sizes = np.array([*map(len, examples)], np.int32)
-        if any(_is_mapped(array) for rows in examples for array in rows.columns):
-            examples = [Rows(tuple(map(_unchanging, r.columns)), len(r)) for r in examples]
+        columns = _columns_of(clients, _stacked(element))
+        sizes = np.array([*map(len, columns[0])], np.int32)
+        if any(map(_is_mapped, itertools.chain(*columns))):
+            examples = [
+                Rows(tuple(map(_unchanging, own)), len(own[0]))
+                for own in zip(*columns, strict=True)
+            ]
             return cls(tuple(clients), element, sizes, examples, is_mapped=True)
-        return cls(tuple(clients), element, sizes, Packed.of(examples), is_mapped=False)
+        packed = Packed(Table(tuple(map(Table.column, columns))), starts_of(sizes), sizes)
+        return cls(tuple(clients), element, sizes, packed, is_mapped=False)
 
     @classmethod
     def packed(cls, ids: tuple[Any, ...], sizes: Array, examples: Any) -> Population:
@@ -125,12 +131,13 @@ def _stacked(element: Type) -> Type:
 
 
 def _is_mapped(array: Any) -> bool:
-    return isinstance(array, np.memmap) and array.mode == "r"
+    """Whether it is a plain array that views a file which is mapped read-only."""
+    return isinstance(array.base, np.memmap) and array.base.mode == "r"
 
 
 def _unchanging(array: Array) -> Array:
     """A view of what is mapped read-only from disk, and a read-only copy of anything else."""
-    result = np.asarray(array) if _is_mapped(array) else np.array(array)
+    result = array if _is_mapped(array) else np.array(array)
     result.flags.writeable = False
     return result
 
@@ -154,12 +161,22 @@ def _element_type(clients: Iterable[Any]) -> Type:
     return element
 
 
+def _columns_of(clients: Mapping[Hashable, Any], stacks: Type) -> Sequence[Sequence[Array]]:
+    """For each leaf, every client's array."""
+    with contextlib.suppress(ValueMismatchError):
+        columns = to_cohort([*clients.values()], stacks).columns
+        if len({tuple(map(len, column)) for column in columns}) == 1:
+            return columns
+    # Going one by one finds the client to blame, and gives a bare np.array([]) its shape.
+    each = (_rows_of(f"ClientData, client {id_!r}", own, stacks) for id_, own in clients.items())
+    return [*zip(*(rows.columns for rows in each), strict=True)]
+
+
 def _rows_of(subject: str, examples: Any, columns: Type) -> Rows:
     def convert(array: Any, leaf: Any) -> Array:
         if getattr(array, "shape", None) == (0,):
             return np.zeros(leaf.stored().shape, leaf.dtype)
-        converted = to_array(array, leaf)
-        return array if _is_mapped(array) and array.dtype == leaf.dtype else converted
+        return to_array(array, leaf)
 
     try:
         arrays = flatten(examples, columns, convert)

@@ -6,6 +6,8 @@ from typing import Any
 
 import attrs
 
+from fedexec._wording import counted
+
 
 def _optional_tuple(items: Any) -> tuple[str, ...] | None:
     return None if items is None else tuple(items)
@@ -68,18 +70,3 @@ class TableReport:
     def __str__(self) -> str:
         source = f" from {counted(self.files, 'file')}" if self.files else ""
         return "\n".join([f"Read {counted(self.rows, 'row')}{source}.", *self.notes])
-
-
-def counted(count: Any, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def listed(items: Any, most: int = 8) -> str:
-    """The first few items. Users' text goes through `repr`, which defuses control characters."""
-    items = [*items]
-    more = f" and {len(items) - most:,} more" if len(items) > most else ""
-    return ", ".join(shown(item) for item in items[:most]) + more
-
-
-def shown(value: Any) -> str:
-    return repr(value[:77] + "..." if isinstance(value, str) and len(value) > 80 else value)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from fedexec.data._client_data import ClientData
-from fedexec.data._examples import arrays_of, inputs_and_labels, map_arrays, with_parts
+from fedexec.data._examples import inputs_and_labels, with_parts
 from fedexec.data._schema import Schema
 from fedexec.language import (
     Sequence,
@@ -21,7 +21,16 @@ from fedexec.language import (
     federated_sum,
     sequence_reduce,
 )
-from fedexec.types import Array, FederatedType, Type, at_server, type_of, unflatten
+from fedexec.types import (
+    Array,
+    FederatedType,
+    Type,
+    at_server,
+    leaves_of,
+    map_arrays,
+    type_of,
+    unflatten,
+)
 
 _BATCH_SIZE = 64
 
@@ -48,7 +57,7 @@ class Standardizer:
         if not clients.sizes.any():
             raise ValueError("Standardizer.fit needs at least one example.")
         none = inputs_and_labels(clients.take(np.arange(0)).pooled())[0]
-        zeros = [np.zeros(array.shape[1:]) for array in arrays_of(none)]
+        zeros = [np.zeros(array.shape[1:]) for array in leaves_of(none)]
         mean, variance = _moments(type_of(zeros), clients.type_signature)(zeros, clients)
         if not all(np.isfinite(each).all() for each in variance):
             raise ValueError("Cannot standardize: an input is infinite, or too large to square.")
@@ -119,7 +128,7 @@ def _totals(centres: Any, examples: Sequence) -> Any:
 
     def step(totals: Any, batch_and_mask: Any) -> Any:
         batch, mask = batch_and_mask
-        inputs = arrays_of(inputs_and_labels(batch)[0])
+        inputs = leaves_of(inputs_and_labels(batch)[0])
         return [add(*each, mask) for each in zip(totals, inputs, centres, strict=True)]
 
     zeros = [jnp.zeros((3, *centre.shape), jnp.float64) for centre in centres]

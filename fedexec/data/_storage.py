@@ -15,7 +15,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from fedexec.data._atomic import replacing
+from fedexec._atomic import replacing
 from fedexec.data._schema import Schema
 from fedexec.types import Array, describe
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from fedexec._wording import counted, shown
 from fedexec.data._runs import owners_of
-from fedexec.data._schema import counted, shown
 from fedexec.types import Array
 
 _MOST_CLASSES, _CLASSES_SHOWN = 100, 10

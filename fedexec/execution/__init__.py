@@ -1,26 +1,26 @@
 """The executor, the strategy interface and what a strategy's author can build on."""
 
 from fedexec.execution._arguments import members_of, placed_leaves, require_one_cohort
+from fedexec.execution._blame import at_client, clients_from, for_each_client
 from fedexec.execution._checks import (
-    at_client,
+    check_inputs,
     check_keys,
-    clients_from,
-    coarse_total,
-    extremes_of,
-    for_each_client,
-    has_coarse_weights,
     narrow,
-    reduce_modulo,
-    refuse_input,
     refuse_keys,
     secure_bounds,
     stack_clients,
-    wide_dtype,
 )
 from fedexec.execution._current import use_executor
 from fedexec.execution._delegating import DelegatingStrategy
 from fedexec.execution._executor import FederatingExecutor
 from fedexec.execution._map_reduce import Function, MapReduceStrategy, Rewiring
+from fedexec.execution._numbers import (
+    coarse_total,
+    extremes_of,
+    has_coarse_weights,
+    reduce_modulo,
+    wide_dtype,
+)
 from fedexec.execution._reductions import OrderedFold, Reduction, Total
 from fedexec.execution._registry import (
     StrategySpec,
@@ -46,6 +46,7 @@ __all__ = [
     "StrategySpec",
     "Total",
     "at_client",
+    "check_inputs",
     "check_keys",
     "clients_from",
     "coarse_total",
@@ -61,7 +62,6 @@ __all__ = [
     "options_of",
     "placed_leaves",
     "reduce_modulo",
-    "refuse_input",
     "refuse_keys",
     "require_one_cohort",
     "secure_bounds",

@@ -1,42 +1,17 @@
 """The range and overflow checks that all strategies share, so that all raise the same errors."""
 
-import contextlib
-import contextvars
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
-from fedexec.errors import FederatedOverflowError, KeyOutOfRangeError, ValueMismatchError
-from fedexec.types import Array, Member, Type, is_64_bit, is_stackable, kind_of
-
-_first_client = contextvars.ContextVar("fedexec_first_client", default=0)
+from fedexec.errors import FederatedOverflowError, KeyOutOfRangeError
+from fedexec.types import Array, Member, Type, is_stackable, kind_of
 
 
 def _field(path: str) -> str:
     return f"field `{path.removeprefix('.')}` of " if path else ""
-
-
-def wide_dtype(dtype: Any) -> Any:
-    """The dtype in which floats add up without drifting."""
-    return np.dtype(np.complex128 if kind_of(dtype) == "complex" else np.float64)
-
-
-def has_coarse_weights(member_type: Type, weight_type: Any) -> bool:
-    """Whether a weighted mean shows how its weights were added: its values have more bits."""
-    is_coarse = kind_of(weight_type.dtype) == "float" and not is_64_bit(weight_type.dtype)
-    return is_coarse and any(is_64_bit(leaf.dtype) for leaf in member_type.leaves)
-
-
-def coarse_total(weights: Any) -> Any:
-    """Adds such weights as TensorFlow Federated does, in float32 and in client order.
-
-    It does so in runs of 16, which keeps the error under 1e-6 for any number of clients.
-    """
-    runs = np.pad(np.asarray(weights, np.float32), (0, -len(weights) % 16)).reshape(-1, 16)
-    with np.errstate(all="ignore"):
-        return runs.cumsum(axis=1)[:, -1].sum(dtype=np.float64)
 
 
 def narrow(uri: str, totals: Sequence[Any], member_type: Type) -> Member:
@@ -57,15 +32,6 @@ def narrow(uri: str, totals: Sequence[Any], member_type: Type) -> Member:
         )
 
 
-def extremes_of(dtype: Any) -> tuple[Any, Any]:
-    """The lowest and the highest value of a dtype: where a maximum and a minimum start."""
-    if kind_of(dtype) == "integer":
-        return dtype.type(jnp.iinfo(dtype).min), dtype.type(jnp.iinfo(dtype).max)
-    if not np.isinf(dtype.type(np.inf)):  # Some 8-bit floats have no infinity.
-        return jnp.finfo(dtype).min, jnp.finfo(dtype).max
-    return dtype.type(-np.inf), dtype.type(np.inf)
-
-
 def secure_bounds(uri: str, given: Member, member_type: Type) -> list[int]:
     """For each leaf of a secure sum: its largest valid input, or for a modular sum its modulus."""
     bounds = [int(bound) for bound in given] * (len(member_type.leaves) if len(given) == 1 else 1)
@@ -79,9 +45,13 @@ def secure_bounds(uri: str, given: Member, member_type: Type) -> list[int]:
     return [2 ** min(bound, 64) - 1 for bound in bounds] if name == "bitwidth" else bounds
 
 
-def reduce_modulo(total: Any, modulus: int) -> Any:
-    """An exact total modulo a number that may not fit int64."""
-    return (np.asarray(total).astype(object) if modulus >= 2**63 else total) % modulus
+def check_inputs(
+    uri: str, stacks: Member, bounds: list[int], member_type: Type, clients: Sequence[int] | Array
+) -> None:
+    """Raises unless a secure sum's inputs are in range. Each leaf has a row for each client."""
+    for stack, bound, path in zip(stacks, bounds, member_type.paths, strict=True):
+        if len(outside := np.argwhere((stack < 0) | (stack > bound))):
+            refuse_input(uri, path, clients[outside[0][0]], bound, stack.min(), stack.max())
 
 
 def refuse_input(uri: str, path: str, client: int, bound: int, lowest: int, highest: int) -> None:
@@ -121,34 +91,3 @@ def stack_clients(columns: Sequence[Any], member_type: Type) -> Member:
             )
         stacks.append(np.asarray(column))
     return tuple(stacks)
-
-
-@contextlib.contextmanager
-def at_client(client: int) -> Iterator[None]:
-    """Says which client an error in the block came from. It keeps its class and traceback."""
-    try:
-        yield
-    except ValueMismatchError as error:
-        error.client = _first_client.get() + client
-        raise
-    except Exception as error:
-        error.add_note(f"Raised at client {_first_client.get() + client}.")
-        raise
-
-
-@contextlib.contextmanager
-def clients_from(first: int) -> Iterator[None]:
-    """For a run of clients from `first` on: has `at_client` count from the cohort's start."""
-    token = _first_client.set(first)
-    try:
-        yield
-    finally:
-        _first_client.reset(token)
-
-
-def for_each_client(apply: Callable[[Member], Member], clients: Iterable[Member]) -> list[Member]:
-    results = []
-    for client, member in enumerate(clients):
-        with at_client(client):
-            results.append(apply(member))
-    return results

@@ -9,14 +9,8 @@ import attrs
 import numpy as np
 
 from fedexec.execution._arguments import members_of, placed_leaves, require_one_cohort
-from fedexec.execution._checks import (
-    check_keys,
-    coarse_total,
-    has_coarse_weights,
-    refuse_keys,
-    secure_bounds,
-    stack_clients,
-)
+from fedexec.execution._checks import check_keys, refuse_keys, secure_bounds, stack_clients
+from fedexec.execution._numbers import coarse_total, has_coarse_weights
 from fedexec.execution._reductions import (
     BoundedSum,
     Extreme,
@@ -33,12 +27,15 @@ from fedexec.language import JaxComputation, LocalComputation, field_type, struc
 from fedexec.types import (
     FederatedType,
     Member,
+    Packed,
     Rows,
     SequenceType,
+    Table,
     Type,
     at_clients,
     at_server,
     map_leaves,
+    starts_of,
     to_cohort,
     to_member,
 )
@@ -260,7 +257,12 @@ class MapReduceStrategy(FederatingStrategy):
             member = self.fetch(table.reference)
             results = [fn.reference.apply(member, (key,)) for key in distinct]
             slices = Rows.of(results, fn.type_signature.result).compact()
-        selected = [slices.take(row) for row in where]
+        if slices.is_compact and len(wanted):  # One gather serves all clients.
+            rows = Table(tuple(Table.column([c.take(where.ravel(), 0)]) for c in slices.columns))
+            lengths = np.full(len(wanted), wanted.shape[1], np.int32)
+            selected: Any = Packed(rows, starts_of(lengths), lengths)
+        else:
+            selected = [slices.take(row) for row in where]
         result_type = SequenceType(fn.type_signature.result, length=wanted.shape[1])
         return self.ingest_value(
             self.place(Rows((selected,), len(wanted))), at_clients(result_type)

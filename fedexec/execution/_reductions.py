@@ -11,19 +11,14 @@ import attrs
 import jax
 import numpy as np
 
-from fedexec.execution._checks import (
-    extremes_of,
-    narrow,
-    reduce_modulo,
-    refuse_input,
-    wide_dtype,
-)
+from fedexec.execution._checks import narrow, refuse_input
+from fedexec.execution._numbers import extremes_of, reduce_modulo, wide_dtype
 from fedexec.execution._sums import Map, weighted_sum
 from fedexec.language import LocalComputation
 from fedexec.types import Member, Rows, StructType, TensorType, Type, is_64_bit, kind_of
 
 Operation = Literal["add", "minimum", "maximum"]
-_BLOCK_ENTRIES = 2**16  # Few enough to stay in a core's cache.
+_BLOCK_ENTRIES = 2**18  # Few enough to stay in a core's cache.
 _FEW_ENTRIES = 256  # Adding these in float64 throughout costs nothing.
 _NOBODY = np.iinfo(np.int64).max
 

@@ -19,12 +19,11 @@ from fedexec.types import (
     FederatedType,
     at_clients,
     bytes_of_type,
-    flatten,
     from_member,
     from_rows,
+    leaves_of,
     to_cohort,
     to_member,
-    type_of,
 )
 
 if TYPE_CHECKING:
@@ -139,8 +138,7 @@ class FederatingStrategy:
         """
         size = bytes_of_type(value.type_signature.member)
         if size is None:
-            computed = self.materialize(value)
-            return sum(leaf.nbytes for leaf in flatten(computed, type_of(computed), lambda x, _: x))
+            return sum(leaf.nbytes for leaf in leaves_of(self.materialize(value)))
         if value.type_signature.all_equal:
             return size
         return size * (

@@ -22,7 +22,8 @@ def weighted_sum(rows: Any, weights: Array, run: Map = map) -> Array:
     count, shape, size = len(rows), rows[0].shape, rows[0].size
     if count * size <= _TILE_ENTRIES // 16:
         with np.errstate(all="ignore"):
-            return np.asarray(weights @ np.array(rows, float).reshape(count, size)).reshape(shape)
+            flat = rows if isinstance(rows, np.ndarray) else np.concatenate(rows, axis=None)
+            return np.asarray(weights @ flat.reshape(count, size)).reshape(shape)
     tasks = 1 << (count * size // _TASK_ENTRIES).bit_length()
     if isinstance(rows, np.ndarray):
         rows, width, add = rows.reshape(count, size), _TILE_ENTRIES // 16, _add_stacked

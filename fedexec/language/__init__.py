@@ -1,6 +1,6 @@
 """Tracing, the computation graph and each intrinsic's type rule."""
 
-from fedexec.language._computation import Computation, LocalComputation, TypedComputation
+from fedexec.language._computation import Computation, LocalComputation
 from fedexec.language._federated import FederatedComputation, federated_computation
 from fedexec.language._functions import as_computation
 from fedexec.language._graph import Node, Op
@@ -53,7 +53,6 @@ __all__ = [
     "Operands",
     "Sequence",
     "Traced",
-    "TypedComputation",
     "Value",
     "Window",
     "as_computation",

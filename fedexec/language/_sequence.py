@@ -14,7 +14,7 @@ import numpy as np
 from fedexec.errors import FederatedTypeError
 from fedexec.language._computation import UnknownLengthError
 from fedexec.language._shuffle import draw_rounds, shuffled
-from fedexec.types import SequenceType, Type, Typed, flatten, is_key, type_of, unflatten
+from fedexec.types import SequenceType, Type, Typed, is_key, leaves_of, type_of, unflatten
 
 
 def is_traced(value: Any) -> bool:
@@ -136,6 +136,6 @@ def _vmap(function: Callable[[Any], Any], positions: Any) -> Any:
     def leaves_at(position: Any) -> Any:
         result = function(position)
         found.append(type_of(result))
-        return flatten(result, found[0], lambda leaf, _: leaf)
+        return leaves_of(result, found[0])
 
     return unflatten(jax.vmap(leaves_at)(jnp.asarray(positions)), found[0])

@@ -13,16 +13,15 @@ from fedexec.language._operands import conform, from_python, to_python
 from fedexec.language._rules import NUMBERS, require_tensors
 from fedexec.language._sequence import Sequence, is_traced
 from fedexec.language._traced import OVERFLOW
-from fedexec.types import SequenceType, flatten, kind_of, type_of, unflatten
+from fedexec.types import SequenceType, kind_of, map_arrays, type_of, unflatten
 
 
 def fold(sequence: Sequence, zero: Any, step: Callable[[Any], Any]) -> Any:
     """A left fold with `step((total, element))`. Compiled, its bound is read at run time."""
-    zero_type = type_of(zero)
-    if any(isinstance(leaf, SequenceType) for leaf in zero_type.leaves):
+    if any(isinstance(leaf, SequenceType) for leaf in type_of(zero).leaves):
         raise FederatedTypeError("sequence_reduce: `zero` cannot hold a sequence.")
     # Python numbers take JAX's default dtypes, which are 64-bit in a 64-bit computation.
-    zero = unflatten(flatten(zero, zero_type, lambda leaf, _: jnp.asarray(leaf)), zero_type)
+    zero = map_arrays(jnp.asarray, zero)
     total_type = type_of(zero)
 
     def advance(index: Any, total: Any) -> Any:

@@ -9,6 +9,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from fedexec.errors import require_extra
+
 Fields = dict[str, Any]
 
 
@@ -117,9 +119,5 @@ def _named(module: Any, **offered: Any) -> dict[str, Any]:
 
 def imported(name: str) -> Any:
     package = name.partition(".")[0]
-    try:
-        return importlib.import_module(name)
-    except ModuleNotFoundError as error:
-        if error.name != package:
-            raise
-        raise ImportError(f"This needs {package}: pip install {package}") from error
+    require_extra(package, package, f"Model.from_{package}")
+    return importlib.import_module(name)

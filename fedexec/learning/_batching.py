@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from fedexec.data import ClientData
-from fedexec.errors import FederatedTypeError
+from fedexec.errors import FederatedTypeError, require_count
 from fedexec.language import Sequence, sequence_reduce
 from fedexec.types import (
     Array,
@@ -35,11 +35,6 @@ class PaddedBatch(NamedTuple):
     size: Any
 
 
-def _require_count(name: str, count: Any) -> None:
-    if not isinstance(count, int | np.integer) or count < 1:
-        raise ValueError(f"`{name}` must be a whole number of at least 1, got {count!r}.")
-
-
 @attrs.frozen
 class Batching:
     """How a client goes through its examples.
@@ -59,9 +54,9 @@ class Batching:
     def __attrs_post_init__(self) -> None:
         for name in ("batch_size", "steps"):
             if getattr(self, name) is not None:
-                _require_count(name, getattr(self, name))
+                require_count(name, getattr(self, name))
         if not self.differs_by_client:
-            _require_count("epochs", self.epochs)
+            require_count("epochs", self.epochs)
         if self.steps is not None and self.epochs != 1:
             raise ValueError("Give `epochs` or `steps`, not both.")
 
@@ -73,7 +68,7 @@ class Batching:
         epochs: Any = self.epochs
         counts = [*map(epochs if callable(epochs) else epochs.get, clients.ids)]
         for id_, count in zip(clients.ids, counts, strict=True):
-            _require_count(f"epochs[{id_!r}]", count)
+            require_count(f"epochs[{id_!r}]", count)
         return np.array(counts, np.int32)
 
     def batches(self, examples: Sequence, key: Any = None, epochs: Any = None) -> Sequence:

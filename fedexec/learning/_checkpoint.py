@@ -14,7 +14,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from fedexec.data._atomic import replacing
+from fedexec._atomic import replacing
 from fedexec.learning._state import ClientStates, State
 from fedexec.types import Array, Rows, StructType, Type, describe, from_member, to_member, type_of
 

@@ -14,6 +14,7 @@ from fedexec.language import Computation, federated_computation, local_computati
 from fedexec.learning._batching import Batching, element_type_of
 from fedexec.learning._client import Client, Report
 from fedexec.learning._finalizer import Finalizer
+from fedexec.learning._messages import ClientInputs
 from fedexec.learning._metrics import by_id
 from fedexec.learning._model import Model
 from fedexec.learning._round import ClientSide, Round, ServerSide
@@ -96,15 +97,15 @@ class LearningProcess:
         one_round, privacy = self.round_for(element_type_of(cohort)), self.aggregator.privacy
         if privacy:
             _require_sampled(cohort, privacy, int(state.round))
-        own: dict[str, Any] = {"id_hash": stacked(cohort.id_hashes)}
-        if self.batching.differs_by_client:
-            own["epochs"] = stacked(self.batching.epochs_of(cohort))
         stored = stored_in(state, is_needed=self._keeps_client_states)
-        if stored is not None:
-            if len({*cohort.ids}) < len(cohort):
-                raise ValueError("A client that keeps state cannot be in one cohort twice.")
-            own["kept"] = stored.members(cohort.ids)
-        new, metrics, kept = one_round(attrs.evolve(state, client_states=None), cohort, own)
+        if stored is not None and len({*cohort.ids}) < len(cohort):
+            raise ValueError("A client that keeps state cannot be in one cohort twice.")
+        inputs = ClientInputs(
+            stacked(cohort.id_hashes),
+            stacked(self.batching.epochs_of(cohort)) if self.batching.differs_by_client else None,
+            None if stored is None else stored.members(cohort.ids),
+        )
+        new, metrics, kept = one_round(attrs.evolve(state, client_states=None), cohort, inputs)
         if stored is not None:
             new = attrs.evolve(new, client_states=stored.updated(zip(cohort, kept, strict=True)))
         if privacy:
@@ -123,13 +124,13 @@ class LearningProcess:
         """From the type of an example to the federated computation of one round."""
         first = self.initialize()
         state_type = at_server(type_of(attrs.evolve(first, client_states=None)))
-        own = {"id_hash": at_clients(TensorType(np.uint32, [2]))}
-        if self.batching.differs_by_client:
-            own["epochs"] = at_clients(np.int32)
-        if first.client_states is not None:
-            own["kept"] = at_clients(flat_type(first.client_states.type))
-        model, privacy = self.model, self.aggregator.privacy
         kept_type = None if first.client_states is None else first.client_states.type
+        inputs = ClientInputs(
+            at_clients(TensorType(np.uint32, [2])),
+            at_clients(np.int32) if self.batching.differs_by_client else None,
+            kept_type and at_clients(flat_type(kept_type)),
+        )
+        model, privacy = self.model, self.aggregator.privacy
         is_weighted = self.aggregator.is_weighted
         clients = ClientSide(model, self.client_work, self.batching, is_weighted, kept_type)
         private_size = privacy.sampler.expected_size if privacy else None
@@ -139,7 +140,7 @@ class LearningProcess:
         @functools.cache
         def round_for(element: Type) -> Any:
             examples = clients.batching.examples_type(element, type_of(model.params))
-            return federated_computation(state_type, examples, own)(one_round.run)
+            return federated_computation(state_type, examples, inputs)(one_round.run)
 
         return round_for
 

@@ -28,6 +28,14 @@ from fedexec.learning import _statistics as statistics
 from fedexec.learning._batching import Batching
 from fedexec.learning._client import Client, Report
 from fedexec.learning._finalizer import Aggregate, Finalizer
+from fedexec.learning._messages import (
+    Aggregated,
+    Broadcast,
+    ClientInputs,
+    ClientOutputs,
+    Counts,
+    Held,
+)
 from fedexec.learning._metrics import pooled
 from fedexec.learning._model import Model
 from fedexec.learning._state import State
@@ -46,32 +54,28 @@ class Round:
     server: ServerSide
     metrics_by_client: bool
 
-    def run(self, state: Value, examples: Value, own: Value) -> tuple[State, Any, Any]:
-        """The new state, the metrics, and what each client keeps.
-
-        `own` has each client's `id_hash`, and its `epochs` and what it `kept` if there are any.
-        """
-        held = state.params, state.model_state, state.optimizer_state, state.round
+    def run(self, state: Value, examples: Value, inputs: Value) -> tuple[State, Any, Any]:
+        """The new state, the metrics, and what each client keeps. `inputs` are `ClientInputs`."""
+        held = Held(state.params, state.model_state, state.optimizer_state, state.round)
         message = federated_broadcast(federated_map(self.server.message_to_clients, held))
-        sent = federated_map(self.clients.at_client, (message, examples, own))
+        sent = federated_map(self.clients.at_client, (message, examples, inputs))
         aggregator_state, update, measurements = self.aggregator.aggregate(
             state.aggregator_state, sent.value, sent.weight, sent.key
         )
-        heard = {"update": update}
-        if self.aggregator.privacy is None:
-            heard["sums"] = federated_sum(sent.sums)
-        if self.server.model.has_statistics:
-            heard["changes"] = federated_mean(sent.changes, sent.num_examples)
-        params, model_state, optimizer_state, number, metrics = federated_map(
-            self.server.at_server, (held, heard)
+        is_private, has_statistics = self.aggregator.privacy, self.server.model.has_statistics
+        heard = Aggregated(
+            update,
+            counts=None if is_private else federated_sum(sent.counts),
+            changes=federated_mean(sent.changes, sent.num_examples) if has_statistics else None,
         )
+        new, metrics = federated_map(self.server.at_server, (held, heard))
         names = struct_in(metrics.type_signature).names
         named: dict[Any, Any] = dict(zip(names, metrics, strict=True))
-        named["aggregator"] = {} if self.aggregator.privacy else measurements
+        named["aggregator"] = {} if is_private else measurements
         if self.metrics_by_client:
-            named["by_client"] = federated_map(pooled, sent.sums.totals)
-        new_state = State(params, model_state, optimizer_state, aggregator_state, number)
-        return new_state, named, sent.kept if hasattr(own, "kept") else None
+            named["by_client"] = federated_map(pooled, sent.counts.totals)
+        parts = new.params, new.model_state, new.optimizer_state, aggregator_state, new.round
+        return State(*parts), named, sent.kept if self.clients.kept_type else None
 
 
 @attrs.frozen(eq=False)
@@ -84,49 +88,53 @@ class ClientSide:
     is_weighted: bool
     kept_type: Type | None
 
-    def at_client(self, message: Any, examples: Sequence, own: dict[str, Any]) -> dict[str, Any]:
-        params, model_state, from_finalizer, number, round_key = message
+    def at_client(self, given: Broadcast, examples: Sequence, own: ClientInputs) -> ClientOutputs:
         kept_type = self.kept_type or type_of({"personal": None, "state": None})
-        kept = to_python(own.get("kept", ()), kept_type)
-        if self.model.has_personal_weights:
-            params = filled(kept["personal"], params)
-        key = _mixed(round_key, own["id_hash"])
-        client = Client(
-            model=self.model.with_weights(params, model_state),
-            batches=self.batching.batches(examples, key, own.get("epochs")),
-            num_examples=self.batching.count_examples(examples),
-            key=key,
-            round=number,
-            state=kept["state"],
-            message=from_finalizer,
-        )
+        kept = to_python(own.kept or (), kept_type)
+        client = self._client(given, examples, own, kept)
         report = self.client_work(client)
         if not isinstance(report, Report):
             raise TypeError(f"`client_work` must return a Report, got {describe(report)}.")
         with blaming("The report's `update` must be like `client.model.trainable`"):
             update, _ = self.model.split(conform(report.update, type_of(client.model.trainable)))
-        sent = {
-            "value": update if report.extra is None else (update, report.extra),
-            "weight": jnp.where(client.num_examples > 0, report.weight, 0),
-            "changes": statistics.changes(model_state, report.trained.model_state),
-            "num_examples": client.num_examples,
-        }
         personal = self.model.split(report.trained.params)[1]
         keeps = {"personal": personal if self.model.has_personal_weights else None}
         with blaming("The report's `state` must be like the process's `client_state`"):
             keeps = conform({**keeps, "state": report.state}, kept_type)
+        value = update if report.extra is None else (update, report.extra)
+        weight = jnp.where(client.num_examples > 0, report.weight, 0)
+        changes = statistics.changes(given.model_state, report.trained.model_state)
 
         # A client that is dropped reports zeros, and keeps what it had.
-        is_sound = is_finite((sent, keeps))
-        sent, totals = jax.tree.map(
+        is_sound = is_finite((value, weight, changes, keeps))
+        value, weight, changes, num_examples, totals = jax.tree.map(
             lambda leaf: jnp.where(is_sound, leaf, jnp.zeros_like(leaf)),
-            (sent, report.trained.totals),
+            (value, weight, changes, client.num_examples, report.trained.totals),
         )
-        weight = sent["weight"] if self.is_weighted else 1
-        sums = {"totals": totals, "weight": jnp.float32(weight), "dropped": jnp.int32(~is_sound)}
-        key = _mixed(key, _FOR_AGGREGATOR)
-        member = from_python(where(is_sound, keeps, kept), kept_type)
-        return {**sent, "sums": sums, "key": key, "kept": member}
+        counted = jnp.float32(weight if self.is_weighted else 1)
+        return ClientOutputs(
+            value,
+            weight,
+            _mixed(client.key, _FOR_AGGREGATOR),
+            changes,
+            num_examples,
+            Counts(totals, counted, dropped=jnp.int32(~is_sound)),
+            kept=from_python(where(is_sound, keeps, kept), kept_type),
+        )
+
+    def _client(self, given: Broadcast, examples: Sequence, own: ClientInputs, kept: Any) -> Client:
+        params, key = given.params, _mixed(given.key, own.id_hash)
+        if self.model.has_personal_weights:
+            params = filled(kept["personal"], params)
+        return Client(
+            model=self.model.with_weights(params, given.model_state),
+            batches=self.batching.batches(examples, key, own.epochs),
+            num_examples=self.batching.count_examples(examples),
+            key=key,
+            round=given.round,
+            state=kept["state"],
+            message=given.from_finalizer,
+        )
 
 
 @attrs.frozen(eq=False)
@@ -138,26 +146,27 @@ class ServerSide:
     seed: int
     private_size: float | None  # The expected size of a cohort whose real one is a secret.
 
-    def message_to_clients(self, params: Any, model_state: Any, state: Any, number: Any) -> Any:
-        round_key = jax.random.fold_in(jax.random.key(self.seed, impl="threefry2x32"), number)
-        return params, model_state, self.finalizer.message(state), number, round_key
+    def message_to_clients(self, held: Held) -> Broadcast:
+        key = jax.random.fold_in(jax.random.key(self.seed, impl="threefry2x32"), held.round)
+        message = self.finalizer.message(held.optimizer_state)
+        return Broadcast(held.params, held.model_state, message, held.round, key)
 
-    def at_server(self, server: Any, heard: dict[str, Any]) -> Any:
-        params, model_state, state, number = server
+    def at_server(self, held: Held, heard: Aggregated) -> tuple[Held, dict[str, Any]]:
+        params, model_state = held.params, held.model_state
         shared, _ = self.model.split(self.model.with_weights(params, model_state).trainable)
         if self.private_size is not None:
             weight, metrics = self.private_size, {}
         else:
-            sums = heard["sums"]
-            weight = sums["weight"]
-            metrics = {**pooled(sums["totals"]), "non_finite_clients": sums["dropped"]}
-        done = self.finalizer.finalize(state, shared, Aggregate(heard["update"], weight, number))
-        if "changes" in heard:
-            stays = done.is_rejected | ~is_finite(heard["changes"])
-            model_state = where(stays, model_state, statistics.moved(model_state, heard["changes"]))
+            weight = heard.counts.weight
+            metrics = {**pooled(heard.counts.totals), "non_finite_clients": heard.counts.dropped}
+        aggregate = Aggregate(heard.update, weight, held.round)
+        done = self.finalizer.finalize(held.optimizer_state, shared, aggregate)
+        if heard.changes is not None:
+            stays = done.is_rejected | ~is_finite(heard.changes)
+            model_state = where(stays, model_state, statistics.moved(model_state, heard.changes))
         with blaming("The finalizer's result"):
-            new = filled(done.params, params), model_state, done.state, number + 1
-            return *conform(new, type_of(server)), {**metrics, **done.metrics}
+            new = Held(filled(done.params, params), model_state, done.state, held.round + 1)
+            return conform(new, type_of(held)), {**metrics, **done.metrics}
 
 
 def _mixed(key: Any, bits: Any) -> jax.Array:

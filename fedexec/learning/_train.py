@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from fedexec._atomic import replacing
 from fedexec.data import ClientData
-from fedexec.data._atomic import replacing
 from fedexec.learning._checkpoint import Path, load, save
 from fedexec.learning._evaluation import fed_eval
 from fedexec.learning._process import LearningProcess
@@ -30,6 +30,7 @@ def train(
     checkpoint_every: int = 10,
     resume: bool = False,
     progress: bool = True,
+    on_round: Callable[[State, Record], object] = lambda state, record: None,
 ) -> tuple[State, list[Record]]:
     """Trains until `rounds` rounds are done. Returns the state, and each round's metrics.
 
@@ -40,6 +41,7 @@ def train(
             written every `checkpoint_every` rounds and when training ends for any reason.
         resume: Continues the run in `folder`, if there is one. Otherwise one there is refused.
         progress: Whether to show a progress bar on a terminal.
+        on_round: Called with the state and the metrics after each round.
     """
     if rounds < 0 or min(evaluate_every, checkpoint_every) < 1 or (resume and folder is None):
         raise ValueError(
@@ -68,6 +70,7 @@ def train(
                     save(run.checkpoint, state)
                     saved = number
                 advance(history[-1])
+                on_round(state, history[-1])
     finally:
         if run and state.round > saved:
             save(run.checkpoint, state)

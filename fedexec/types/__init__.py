@@ -40,7 +40,7 @@ from fedexec.types._types import (
     at_server,
     to_type,
 )
-from fedexec.types._values import from_member, from_rows, to_member, type_of
+from fedexec.types._values import from_member, from_rows, leaves_of, map_arrays, to_member, type_of
 
 __all__ = [
     "CLIENTS",
@@ -75,6 +75,8 @@ __all__ = [
     "is_stackable",
     "join",
     "kind_of",
+    "leaves_of",
+    "map_arrays",
     "map_fields",
     "map_leaves",
     "order_like",

@@ -10,7 +10,7 @@ from fedexec.types._rows import Rows
 from fedexec.types._structs import describe, flatten, map_leaves, unflatten
 from fedexec.types._tensors import to_array
 from fedexec.types._types import FederatedType, TensorType, Type, at_clients
-from fedexec.types._values import to_rows, type_of
+from fedexec.types._values import leaves_of, to_rows, type_of
 
 
 class Cohort(Typed):
@@ -42,15 +42,12 @@ class Stacked(Cohort):
             map_leaves(lambda t: TensorType(t.dtype, t.shape[1:]), type_of(self.tree))
         )
 
-    def arrays(self) -> tuple[Any, ...]:
-        return flatten(self.tree, type_of(self.tree), lambda array, _: array)
-
     def __len__(self) -> int:
-        return len(self.arrays()[0])
+        return len(leaves_of(self.tree)[0])
 
     def values_as(self, member_type: Type) -> list[Any]:
         tree_type = type_of(self.tree)
-        return [unflatten(row, tree_type) for row in zip(*self.arrays(), strict=True)]
+        return [unflatten(row, tree_type) for row in zip(*leaves_of(self.tree), strict=True)]
 
     def to_rows(self, member_type: Type) -> Rows:
         def to_column(array: Any, leaf: Type) -> Any:

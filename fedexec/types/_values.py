@@ -1,7 +1,7 @@
 """Python values to members, and back."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,17 @@ def type_of(value: Any) -> Type:
     raise FederatedTypeError(
         f"Expected numbers, arrays or a container of them, got {describe(value)}."
     )
+
+
+def leaves_of(value: Any, like: Type | None = None) -> tuple[Any, ...]:
+    """Like `jax.tree.leaves`, but for any container, and in the order of its type or of `like`."""
+    return flatten(value, like or type_of(value), lambda leaf, _: leaf)
+
+
+def map_arrays(function: Callable[..., Any], value: Any, *others: Any) -> Any:
+    """Like `jax.tree.map`, but for any container, and dicts keep their order."""
+    own = type_of(value)
+    return unflatten(map(function, *(leaves_of(each, own) for each in (value, *others))), own)
 
 
 def to_member(value: Any, value_type: Type) -> Member:
@@ -117,9 +128,8 @@ def _to_columns(values: Sequence[Any], member_type: Type) -> list[Any]:
         if hasattr(values, "dtype"):
             return [to_array(values, member_type.stacked(None))]
         kinds = set(map(type, values))
-        if kinds == {np.ndarray} and {*map(_FORM, values)} == {
-            (member_type.dtype, member_type.shape)
-        }:
+        forms = {*map(_FORM, values)} if kinds == {np.ndarray} else ()
+        if forms and all(d == member_type.dtype and member_type.accepts_shape(s) for d, s in forms):
             return [[*values]]
         if member_type.shape == () and len(kinds) == 1:
             if kinds <= PYTHON_DTYPES.keys():

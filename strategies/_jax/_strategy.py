@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from fedexec import FederatingExecutor
+from fedexec.errors import require_count
 from fedexec.execution import Total
 from fedexec.language import JaxComputation, Traced, Window
 from fedexec.strategies._deferred import Cell, DeferringStrategy, Node, Partial, Stage
@@ -42,8 +43,8 @@ class JaxStrategy(DeferringStrategy):
             devices = jax.local_devices(backend=devices)
         self.devices = tuple(devices)
         for name, count in [("threads", threads), ("group_size", group_size)]:
-            if count is not None and not (isinstance(count, int) and count >= 1):
-                raise ValueError(f"`{name}` must be a whole number of at least 1, got {count!r}.")
+            if count is not None:
+                require_count(name, count)
         if not self.devices or not all(isinstance(d, jax.Device) for d in self.devices):
             raise ValueError(f"`devices` must be a list from jax.devices(), got {devices!r}.")
         cores = (threads or _usable_cores()) if self.devices[0].platform == "cpu" else 1

@@ -1,11 +1,12 @@
 """Finding the user's cluster. Most of Ray's functions start one if there is none, so ask first."""
 
-import importlib.util
 import os
 import socket
 import sys
 import urllib.parse
 from typing import Any
+
+from fedexec.errors import require_extra
 
 _SECONDS_TO_ANSWER = 10
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
@@ -17,8 +18,7 @@ _HOW = (
 
 def require_cluster(address: str | None) -> None:
     """Raises unless a cluster is connected or named. It neither imports Ray nor connects."""
-    if importlib.util.find_spec("ray") is None:
-        raise ImportError("RayStrategy needs Ray: pip install 'fedexec[ray]'")
+    require_extra("ray", "ray", "RayStrategy")
     if address is not None or not is_connected():
         _named(address)
 

@@ -8,6 +8,7 @@ import threading
 from typing import TYPE_CHECKING, Any
 
 from fedexec import ExecutorValue, FederatingExecutor
+from fedexec.errors import require_count
 from fedexec.execution import StrategySpec
 from fedexec.language import LocalComputation, Traced
 from fedexec.strategies._deferred import (
@@ -60,10 +61,8 @@ class RayStrategy(DeferringStrategy):
         start_timeout: float = 120,
     ) -> None:
         super().__init__(executor)
-        if num_workers is not None and not (isinstance(num_workers, int) and num_workers >= 1):
-            raise ValueError(
-                f"`num_workers` must be a whole number of at least 1, got {num_workers!r}."
-            )
+        if num_workers is not None:
+            require_count("num_workers", num_workers)
         self._options = Options(num_cpus, num_gpus, timeout, start_timeout)
         self._inner = inner_factory(inner, self._options.threads)
         if issubclass(self._inner.func, RayStrategy):  # type: ignore[arg-type]

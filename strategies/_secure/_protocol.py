@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import numbers
 import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -11,6 +10,7 @@ from typing import Any
 import attrs
 import numpy as np
 
+from fedexec.errors import require_count, require_extra
 from fedexec.strategies._secure._graph import Graph, Parameters, choose_parameters, random_graph
 from fedexec.strategies._secure._messages import PHASES, SecureAggregationError, Transcript
 from fedexec.strategies._secure._ring import Layout
@@ -32,21 +32,14 @@ class SecureSumProtocol:
     max_colluding: float = 0.05
 
     def __attrs_post_init__(self) -> None:
-        if not isinstance(self.min_clients, numbers.Integral) or self.min_clients < 0:
-            raise ValueError(
-                f"`min_clients` must be a whole number of at least 0, got {self.min_clients!r}."
-            )
+        require_count("min_clients", self.min_clients, least=0)
         shares = self.max_dropout, self.max_colluding
         if not all(isinstance(s, numbers.Real) and s >= 0 for s in shares) or not sum(shares) < 1:
             raise ValueError(
                 "`max_dropout` and `max_colluding` are shares of the cohort that add up to less "
                 f"than 1, got {self.max_dropout!r} and {self.max_colluding!r}."
             )
-        if importlib.util.find_spec("cryptography") is None:
-            raise ModuleNotFoundError(
-                "Secure aggregation needs cryptography: pip install 'fedexec[secure]'",
-                name="cryptography",
-            )
+        require_extra("secure", "cryptography", "Secure aggregation")
 
     def parameters(self, num_clients: int) -> Parameters:
         """The `degree`, `threshold` and `max_dropped` for a cohort of this size."""

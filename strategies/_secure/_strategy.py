@@ -11,9 +11,9 @@ import numpy as np
 from fedexec import DelegatingStrategy, ExecutorValue, FederatingExecutor, at_server
 from fedexec.execution import (
     StrategySpec,
+    check_inputs,
     extremes_of,
     narrow,
-    refuse_input,
     secure_bounds,
     stack_clients,
 )
@@ -96,10 +96,8 @@ class SecureAggregationStrategy(DelegatingStrategy):
             return self.executor.create_value(from_member((), member_type), at_server(member_type))
         inputs, reports = self._inputs_of(value)
         if uri != "federated_secure_modular_sum":
-            for array, largest, path in zip(inputs, bounds, member_type.paths, strict=True):
-                if len(outside := np.argwhere((array < 0) | (array > largest))):
-                    reported = array[reports]
-                    refuse_input(uri, path, outside[0][0], largest, reported.min(), reported.max())
+            reported = tuple(array[reports] for array in inputs)
+            check_inputs(uri, reported, bounds, member_type, np.flatnonzero(reports))
             moduli = [*map(_modulus_above_any_total, inputs, bounds)]
         # Those who drop leave at the worst moment: when their neighbours have masked with them.
         leaving = {"input": np.flatnonzero(~reports).tolist()}

@@ -200,3 +200,10 @@ def test_a_terminal_shows_progress(monkeypatch, capsys):
     shown = capsys.readouterr().err
     assert "3/3" in shown
     assert "loss" in shown
+
+
+def test_on_round_hears_of_each_round():
+    heard = []
+    state, history = learning.train(fed_avg(), SAMPLER, 3, on_round=lambda *a: heard.append(a))
+    assert [(own.round, record) for own, record in heard] == [*enumerate(history, 1)]
+    assert heard[-1][0] is state

@@ -262,7 +262,7 @@ def loses_a_last_chunk_of_one(self, arg, right):
 
 
 @fault("collect")
-def scrambles_arrays_of_high_rank(self, arg, right):
+def scrambles_leaves_of_high_rank(self, arg, right):
     return right(edited(arg, each_leaf(lambda x: x.T.reshape(x.shape) if x.ndim > 2 else x)))
 
 

@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from fedexec.data._schema import counted, shown
+from fedexec._wording import counted, shown
 from fedexec.data._tables import _sql
 from fedexec.data._tables._header import find_header
 from fedexec.data._tables._options import Format

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from fedexec.data._schema import Column, counted, listed, shown
+from fedexec._wording import counted, listed, shown
+from fedexec.data._schema import Column
 from fedexec.data._tables._scan import Records, Text, not_a_number, too_many_categories
 from fedexec.data._tables._text import (
     are_numbers,

@@ -8,7 +8,7 @@ import urllib.parse
 from collections.abc import Sequence
 from typing import Any
 
-from fedexec.data._schema import counted, listed
+from fedexec._wording import counted, listed
 from fedexec.data._tables._options import as_tuple
 from fedexec.data._tables._text import natural_order
 

@@ -4,7 +4,7 @@ import collections
 import itertools
 from collections.abc import Sequence
 
-from fedexec.data._schema import shown
+from fedexec._wording import shown
 from fedexec.data._tables._options import Format
 from fedexec.data._tables._text import are_numbers, looks_like_number, loosely
 

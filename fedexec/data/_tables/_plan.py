@@ -9,7 +9,8 @@ from typing import Any
 
 import attrs
 
-from fedexec.data._schema import Column, Schema, listed, shown
+from fedexec._wording import listed, shown
+from fedexec.data._schema import Column, Schema
 from fedexec.data._tables._files import FILE_COLUMN
 from fedexec.data._tables._scan import Request, sample, too_many_categories
 from fedexec.data._tables._source import Source

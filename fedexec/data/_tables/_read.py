@@ -9,9 +9,10 @@ from typing import Any, Literal, Unpack
 
 import numpy as np
 
+from fedexec._wording import listed, shown
 from fedexec.data._client_data import ClientData
 from fedexec.data._runs import grouped
-from fedexec.data._schema import Schema, TableReport, listed, shown
+from fedexec.data._schema import Schema, TableReport
 from fedexec.data._tables._encode import (
     arrange,
     check_missing,

@@ -9,7 +9,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from fedexec.data._schema import listed, shown
+from fedexec._wording import listed, shown
 from fedexec.data._tables import _sql
 from fedexec.data._tables._parts import Part
 from fedexec.data._tables._source import Source

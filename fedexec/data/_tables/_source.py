@@ -11,7 +11,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from fedexec.data._schema import counted, listed, shown
+from fedexec._wording import counted, listed, shown
 from fedexec.data._tables import _sql
 from fedexec.data._tables._csv import OPEN_QUOTE, CsvPart
 from fedexec.data._tables._files import find_files, is_parquet, path_columns

@@ -8,7 +8,7 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fedexec.data._schema import listed, shown
+from fedexec._wording import listed, shown
 
 # Far more than can be read as a number: whatever a person would take for one.
 _NUMBER_LIKE = re.compile(
