@@ -1,8 +1,9 @@
-"""Times a round of each algorithm and aggregator beside plain FedAvg.
+"""Times a round of each algorithm, aggregator and wrapper beside plain FedAvg.
 
 python benchmarks/algorithms.py [WORKLOAD...] [--only NAME]...
 """
 
+import contextlib
 import statistics
 import time
 
@@ -15,7 +16,10 @@ import rich.table
 import workloads
 from model_jax import MODELS
 
+import fedexec as fx
 from fedexec import aggregators, data, learning
+
+WRAPPERS = {name: fx.FederatingExecutor(name) for name in ("metering", "dropout", "secure")}
 
 
 def processes(w, sampler):
@@ -48,6 +52,7 @@ def processes(w, sampler):
         "personal": fed_avg(attrs.evolve(model, personal=last_bias)),
         "by client": fed_avg(metrics_by_client=True),
         **{name: fed_avg(aggregator=each) for name, each in combining.items()},
+        **{name: fed_avg() for name in WRAPPERS},
     }
 
 
@@ -64,7 +69,8 @@ def time_rounds(w, only, rounds, compiles):
             chosen["FedAvg"].next(states["FedAvg"], sampler(number))
         for name, process in chosen.items():
             cohort, before, start = sampler(number), len(compiles), time.perf_counter()
-            states[name], _ = process.next(states[name], cohort)
+            with fx.use_executor(WRAPPERS[name]) if name in WRAPPERS else contextlib.nullcontext():
+                states[name], _ = process.next(states[name], cohort)
             if number:
                 times[name].append(time.perf_counter() - start)
                 later[name] += len(compiles) - before

@@ -21,6 +21,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--rounds", type=int, default=20, help="timed rounds for each figure")
 parser.add_argument("--population", type=int, default=workloads.WORKLOADS["mlp"].population)
 parser.add_argument("--cohort", type=int, default=workloads.WORKLOADS["mlp"].cohort)
+parser.add_argument("--sweep", nargs="*", metavar="NAME", help="run these rows of sweep.py instead")
 args = parser.parse_args()
 if not loopback.is_inside():
     sys.exit(loopback.obstacle() or loopback.run_python(*sys.argv).returncode)
@@ -28,6 +29,7 @@ if not loopback.is_inside():
 import numpy as np
 import optax
 import ray
+import sweep
 from model_jax import MODELS
 
 import fedexec as fx
@@ -79,6 +81,8 @@ w = dataclasses.replace(workloads.WORKLOADS["mlp"], population=args.population)
 # The cluster starts before JAX has threads, and ends before JaxStrategy is timed.
 with loopback.two_nodes(store_bytes=2**31) as cluster:
     ray.init(address=cluster.address, logging_level="error")
+    if args.sweep is not None:
+        sweep.main(["--strategy", "ray", *args.sweep])  # It exits.
     population = data.ClientData(dict(enumerate(workloads.clients(w))))
     loss = optax.softmax_cross_entropy_with_integer_labels
     model = learning.Model(workloads.initial_weights(w), MODELS[w.name], loss)

@@ -1,7 +1,6 @@
 """A wrapper under which some clients fail to report."""
 
 import contextlib
-import itertools
 import threading
 from collections.abc import Iterator
 
@@ -47,7 +46,7 @@ class DropoutStrategy(DelegatingStrategy):
     def reporting(self, num_clients: int) -> Array:
         if not self._rate:
             return super().reporting(num_clients)
-        reports = np.array(self._reports(num_clients), bool)
+        reports = self._reports(num_clients).copy()
         reports[np.flatnonzero(reports)] = super().reporting(int(reports.sum()))
         return reports
 
@@ -60,9 +59,7 @@ class DropoutStrategy(DelegatingStrategy):
 
     def _without_dropped(self, arg: ExecutorValue) -> ExecutorValue:
         if isinstance(arg.type_signature, FederatedType):
-            values = arg.compute()
-            survivors = [*itertools.compress(values, self._reports(len(values)))]
-            return self.executor.create_value(survivors, arg.type_signature)
+            return self.filter_clients(arg, self._reports)
         fields = [
             self._without_dropped(field)
             if isinstance(field.type_signature, FederatedType)
@@ -71,12 +68,12 @@ class DropoutStrategy(DelegatingStrategy):
         ]
         return ExecutorValue(self.executor, arg.type_signature, tuple(fields))
 
-    def _reports(self, count: int) -> list[bool]:
+    def _reports(self, count: int) -> Array:
         """Whether each client reports. It is drawn when the run first asks."""
         draws = vars(self._run).setdefault("draws", {})
         if count not in draws:
             failures = int(self._rate * count + self._generator.random())
             reports = self._generator.permutation(count) >= failures
-            draws[count], self.dropped = reports.tolist(), tuple(np.flatnonzero(~reports).tolist())
-        result: list[bool] = draws[count]
+            draws[count], self.dropped = reports, tuple(np.flatnonzero(~reports).tolist())
+        result: Array = draws[count]
         return result

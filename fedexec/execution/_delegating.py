@@ -56,6 +56,9 @@ class DelegatingStrategy(FederatingStrategy):
     def spread(self, value: ExecutorValue, num_clients: int) -> ExecutorValue:
         return self.inner.spread(value, num_clients)
 
+    def filter_clients(self, value: ExecutorValue, keeps: Callable[[int], Array]) -> ExecutorValue:
+        return self.inner.filter_clients(value, keeps)
+
 
 def _forwarder(uri: str) -> Callable[[DelegatingStrategy, ExecutorValue], ExecutorValue]:
     def forward(self: DelegatingStrategy, arg: ExecutorValue) -> ExecutorValue:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable
 from typing import Any
 
 import attrs
@@ -25,6 +26,7 @@ from fedexec.execution._strategy import FederatingStrategy
 from fedexec.execution._value import ExecutorValue
 from fedexec.language import JaxComputation, LocalComputation, field_type, struct_in
 from fedexec.types import (
+    Array,
     FederatedType,
     Member,
     Packed,
@@ -106,6 +108,12 @@ class MapReduceStrategy(FederatingStrategy):
     def spread(self, value: ExecutorValue, num_clients: int) -> ExecutorValue:
         clients = self.replicate(value.reference, num_clients)
         return self.ingest_value(clients, at_clients(value.type_signature.member))
+
+    def filter_clients(self, value: ExecutorValue, keeps: Callable[[int], Array]) -> ExecutorValue:
+        rows = self._fetch_rows(value.reference, value.type_signature.member)
+        kept = rows.take(np.flatnonzero(keeps(len(rows))))
+        placed = self.ingest_value(self.place(kept), value.type_signature)
+        return attrs.evolve(placed, num_clients=len(kept))
 
     # Moving and mapping.
 

@@ -6,6 +6,7 @@ import contextlib
 import difflib
 import functools
 import inspect
+import itertools
 import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn, Self
@@ -124,6 +125,12 @@ class FederatingStrategy:
         """Casts an all-equal `T@CLIENTS` to `{T}@CLIENTS`."""
         clients = [value.reference] * num_clients
         return self.ingest_value(clients, at_clients(value.type_signature.member))
+
+    def filter_clients(self, value: ExecutorValue, keeps: Callable[[int], Array]) -> ExecutorValue:
+        """A `{T}@CLIENTS` at only those clients for which `keeps(num_clients)` has True."""
+        values = self.materialize(value)
+        kept = [*itertools.compress(values, keeps(len(values)))]
+        return self.executor.create_value(kept, value.type_signature)
 
     def per_client(self, value: ExecutorValue) -> Any:
         """The reference of a client-placed value, spread out first if it is all-equal."""
