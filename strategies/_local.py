@@ -118,7 +118,9 @@ class LocalStrategy(FederatingStrategy):
     def _bounded_sum(self, uri: str, value: ExecutorValue, bound: ExecutorValue) -> ExecutorValue:
         member_type, stacks = value.type_signature.member, self._stacks(value)
         bounds = secure_bounds(uri, bound.reference, member_type)
-        check_inputs(uri, stacks, bounds, member_type, range(len(self.per_client(value))))
+        check_inputs(
+            uri, stacks, bounds, member_type, self.positions_of(len(self.per_client(value)))
+        )
         return self._at_server(uri, [_sum(stack) for stack in stacks], value)
 
     def compute_federated_secure_modular_sum(self, arg: ExecutorValue) -> ExecutorValue:

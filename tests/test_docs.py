@@ -42,6 +42,7 @@ def test_the_page_runs_inside_an_event_loop(page):
 
 
 @pytest.mark.parametrize("page", FIRST_STEPS, ids=lambda page: page.name)
+@pytest.mark.slow
 def test_the_page_runs_on_two_threads_with_different_executors(page):
     def run_on(strategy):
         with fx.use_executor(strategy):

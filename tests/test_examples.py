@@ -31,6 +31,7 @@ def test_logging_strategy(capfd):
     assert "federated_sum: {int32}@CLIENTS -> int32@SERVER" in capfd.readouterr().err
 
 
+@pytest.mark.slow
 def test_the_thread_pool_strategy_is_short_and_passes_the_whole_kit():
     assert (ROOT / "examples" / "thread_pool_strategy.py").read_text().count("\n") < 100
     assert run_example("thread_pool_strategy.py").endswith("\n23 passed.\n")

@@ -147,7 +147,8 @@ def _element_type(clients: Iterable[Any]) -> Type:
         if not isinstance(leaf, TensorType) or not leaf.shape or is_key(leaf.dtype):
             raise TypeError(
                 "ClientData needs arrays of numbers with a row for each example, such as "
-                f"(features, labels), got {leaf}. Turn lists into arrays with np.asarray."
+                f"(features, labels), got {describe(examples)}. Turn lists into arrays with "
+                "np.asarray."
             )
         return TensorType(leaf.dtype, leaf.shape[1:])
 
@@ -167,14 +168,14 @@ def _columns_of(clients: Mapping[Hashable, Any], stacks: Type) -> Sequence[Seque
         columns = to_cohort([*clients.values()], stacks).columns
         if len({tuple(map(len, column)) for column in columns}) == 1:
             return columns
-    # Going one by one finds the client to blame, and gives a bare np.array([]) its shape.
+    # Going one by one finds the client to blame, and gives an empty one its shape and dtype.
     each = (_rows_of(f"ClientData, client {id_!r}", own, stacks) for id_, own in clients.items())
     return [*zip(*(rows.columns for rows in each), strict=True)]
 
 
 def _rows_of(subject: str, examples: Any, columns: Type) -> Rows:
     def convert(array: Any, leaf: Any) -> Array:
-        if getattr(array, "shape", None) == (0,):
+        if getattr(array, "shape", None) in ((0,), leaf.stored().shape):
             return np.zeros(leaf.stored().shape, leaf.dtype)
         return to_array(array, leaf)
 

@@ -46,7 +46,7 @@ def secure_bounds(uri: str, given: Member, member_type: Type) -> list[int]:
 
 
 def check_inputs(
-    uri: str, stacks: Member, bounds: list[int], member_type: Type, clients: Sequence[int] | Array
+    uri: str, stacks: Member, bounds: list[int], member_type: Type, clients: Array
 ) -> None:
     """Raises unless a secure sum's inputs are in range. Each leaf has a row for each client."""
     for stack, bound, path in zip(stacks, bounds, member_type.paths, strict=True):

@@ -202,7 +202,7 @@ class MapReduceStrategy(FederatingStrategy):
         member_type, count = value.type_signature.member, len(self.per_client(value))
         total = BoundedSum(uri, member_type, secure_bounds(uri, bound.reference, member_type))
         limits = self.replicate(self.place(total.limits), count)
-        positions = self.place(Rows((np.arange(count, dtype=np.int64),), count))
+        positions = self.place(Rows((self.positions_of(count),), count))
         return self._total(total, self.per_client(value), limits, positions)
 
     def compute_federated_secure_modular_sum(self, arg: ExecutorValue) -> ExecutorValue:

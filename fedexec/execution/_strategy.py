@@ -93,6 +93,14 @@ class FederatingStrategy:
         """Whether each of so many clients takes part in this run's aggregations, as booleans."""
         return np.ones(num_clients, bool)
 
+    def positions_of(self, count: int) -> Array:
+        """Where in the cohort an aggregation's `count` clients are, so that errors name them."""
+        with contextlib.suppress(ValueError):  # Outside a run there is no cohort.
+            reports = self.executor.strategy.reporting(self.executor.num_clients)
+            if reports.sum() == count:
+                return np.flatnonzero(reports).astype(np.int64)
+        return np.arange(count, dtype=np.int64)
+
     def record_traffic(self, uri: str, bytes_up: int, bytes_down: int) -> None:
         """Hears what a protocol sent for one call of an intrinsic, in place of its plain values."""
 

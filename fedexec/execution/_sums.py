@@ -32,20 +32,22 @@ def weighted_sum(rows: Any, weights: Array, run: Map = map) -> Array:
         width, add = _TILE_ENTRIES // 8, _add_listed
         # Threads that copy many short rows only fight for the interpreter.
         tasks = tasks if size >= 2**13 else 1
-    # Scaled by a power of two, weights of any size fit the rows' dtype.
+    # Scaled by a power of two, weights fit the rows' dtype, unless they lie too far apart.
     _, exponent = np.frexp(np.abs(weights).max())
     scaled = np.ldexp(weights, -exponent)
+    is_lost = np.abs(scaled[scaled != 0]) < np.finfo(rows[0].dtype).tiny
+    narrow = scaled if is_lost.any() else scaled.astype(rows[0].dtype)
     # Tasks share out the entries of long rows, and otherwise the clients.
     across = tasks if size >= tasks * width else 1
     totals = np.empty((min(tasks // across, count), size))
 
     def work(task: tuple[int, slice, slice]) -> None:
         part, clients, span = task
-        own, narrow = rows[clients], scaled[clients].astype(rows[0].dtype)
+        own = rows[clients]
         with np.errstate(all="ignore"):
             for left in range(span.start, span.stop, width):
                 entries = slice(left, min(left + width, span.stop))
-                totals[part, entries] = add(own, narrow, entries)
+                totals[part, entries] = add(own, narrow[clients], entries)
                 if not np.isfinite(totals[part, entries].sum()):  # It may only have overflowed.
                     totals[part, entries] = add(own, scaled[clients], entries)
             totals[part, span] *= np.ldexp(0.5, exponent) * 2

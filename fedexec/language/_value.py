@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from fedexec.errors import FederatedTypeError, ValueMismatchError
 from fedexec.language._computation import Computation, LocalComputation
 from fedexec.language._graph import Node, Op, cast
-from fedexec.language._rules import Intrinsic
+from fedexec.language._rules import Intrinsic, member_at
 from fedexec.types import (
     FederatedType,
     StructType,
@@ -167,4 +167,6 @@ def zipped(value: Any) -> Node:
     placed = [leaf for leaf in node.type.leaves if isinstance(leaf, FederatedType)]
     if not placed or not isinstance(node.type, StructType):
         return node
+    for path, leaf in zip(node.type.paths, node.type.leaves, strict=True):
+        member_at(placed[0].placement, f"value{path}", leaf)  # The user may have written no zip.
     return call_intrinsic(f"federated_zip_at_{placed[0].placement.name.lower()}", node)

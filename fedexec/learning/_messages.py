@@ -1,12 +1,12 @@
-"""What passes between the parts of a round. A field that does not apply is None."""
+"""What passes between the parts of a round. A field that does not apply is None.
 
-from typing import Any
+They are named tuples, as strategies take apart what they are given with `jax.tree`.
+"""
 
-import attrs
+from typing import Any, NamedTuple
 
 
-@attrs.frozen(eq=False)
-class Held:
+class Held(NamedTuple):
     """What the server's own steps take from the `State`, and give back."""
 
     params: Any
@@ -15,8 +15,7 @@ class Held:
     round: Any
 
 
-@attrs.frozen(eq=False)
-class Broadcast:
+class Broadcast(NamedTuple):
     params: Any
     model_state: Any
     from_finalizer: Any
@@ -24,8 +23,7 @@ class Broadcast:
     key: Any
 
 
-@attrs.frozen(eq=False)
-class ClientInputs:
+class ClientInputs(NamedTuple):
     """What each client has beside its examples."""
 
     id_hash: Any
@@ -33,8 +31,7 @@ class ClientInputs:
     kept: Any = None  # As a member, which takes no time to build.
 
 
-@attrs.frozen(eq=False)
-class Counts:
+class Counts(NamedTuple):
     """What the server learns of the clients as a plain sum."""
 
     totals: Any
@@ -42,8 +39,7 @@ class Counts:
     dropped: Any
 
 
-@attrs.frozen(eq=False)
-class ClientOutputs:
+class ClientOutputs(NamedTuple):
     value: Any  # This and the next two are for the aggregator.
     weight: Any
     key: Any
@@ -53,8 +49,7 @@ class ClientOutputs:
     kept: Any
 
 
-@attrs.frozen(eq=False)
-class Aggregated:
+class Aggregated(NamedTuple):
     update: Any
     counts: Any
     changes: Any

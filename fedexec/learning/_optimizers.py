@@ -26,6 +26,7 @@ Optimizer: TypeAlias = optax.GradientTransformation | ByRound
 
 
 def optimizer_at(optimizer: Optimizer, round_number: Any) -> Any:
+    require_optimizer("`optimizer`", optimizer)
     own = optimizer.make(round_number) if isinstance(optimizer, ByRound) else optimizer
     require_optimizer("What ByRound makes", own)
     return optax.with_extra_args_support(own)

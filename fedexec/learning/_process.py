@@ -1,6 +1,7 @@
 """A learning process: a first state, and a round that the caller repeats."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -67,6 +68,10 @@ class LearningProcess:
     def __attrs_post_init__(self) -> None:
         if not jax.tree.leaves(self.model.trainable):
             raise ValueError("The model has nothing to train: its weights are frozen or no floats.")
+        if inspect.isfunction(self.client_state):
+            raise TypeError(
+                "`client_state` is the arrays that each client starts with, not a function."
+            )
         leaks = {
             "a model with state, such as BatchNorm's statistics": self.model.has_statistics,
             "personal weights or client state": self._keeps_client_states,

@@ -26,8 +26,8 @@ from fedexec.language import (
 )
 from fedexec.learning import _statistics as statistics
 from fedexec.learning._batching import Batching
-from fedexec.learning._client import Client, Report
-from fedexec.learning._finalizer import Aggregate, Finalizer
+from fedexec.learning._client import Client, Report, Trained
+from fedexec.learning._finalizer import Aggregate, Finalized, Finalizer
 from fedexec.learning._messages import (
     Aggregated,
     Broadcast,
@@ -93,8 +93,7 @@ class ClientSide:
         kept = to_python(own.kept or (), kept_type)
         client = self._client(given, examples, own, kept)
         report = self.client_work(client)
-        if not isinstance(report, Report):
-            raise TypeError(f"`client_work` must return a Report, got {describe(report)}.")
+        _check_report(report, client)
         with blaming("The report's `update` must be like `client.model.trainable`"):
             update, _ = self.model.split(conform(report.update, type_of(client.model.trainable)))
         personal = self.model.split(report.trained.params)[1]
@@ -161,12 +160,30 @@ class ServerSide:
             metrics = {**pooled(heard.counts.totals), "non_finite_clients": heard.counts.dropped}
         aggregate = Aggregate(heard.update, weight, held.round)
         done = self.finalizer.finalize(held.optimizer_state, shared, aggregate)
+        if not isinstance(done, Finalized):
+            raise TypeError(
+                f"`finalize` must return a Finalized(state, params), got {describe(done)}."
+            )
         if heard.changes is not None:
             stays = done.is_rejected | ~is_finite(heard.changes)
             model_state = where(stays, model_state, statistics.moved(model_state, heard.changes))
         with blaming("The finalizer's result"):
             new = Held(filled(done.params, params), model_state, done.state, held.round + 1)
             return conform(new, type_of(held)), {**metrics, **done.metrics}
+
+
+def _check_report(report: Any, client: Client) -> None:
+    if not isinstance(report, Report):
+        raise TypeError(f"`client_work` must return a Report, got {describe(report)}.")
+    if not isinstance(report.trained, Trained):
+        raise TypeError(
+            f"A report's `trained` is what local_train returns, got {describe(report.trained)}."
+        )
+    if report.state is None and client.state is not None:
+        raise TypeError(
+            "This process has a `client_state`, so a report needs a `state` to keep. "
+            "To leave it as it is, give state=client.state."
+        )
 
 
 def _mixed(key: Any, bits: Any) -> jax.Array:

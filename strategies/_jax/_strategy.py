@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import weakref
 from collections.abc import Sequence
+from concurrent import futures
 from typing import Any
 
 import jax
@@ -52,7 +53,8 @@ class JaxStrategy(DeferringStrategy):
         devices = [self.devices[i % len(self.devices)] for i in range(self.threads)]
         self._group_size = group_size
         self._workers = Workers(devices, group_size)
-        self._expected: weakref.WeakSet[Traced] = weakref.WeakSet()
+        self._compiling: weakref.WeakKeyDictionary[Traced, futures.Future[None]]
+        self._compiling = weakref.WeakKeyDictionary()
 
     def close(self) -> None:
         self._workers.close()
@@ -61,6 +63,8 @@ class JaxStrategy(DeferringStrategy):
         return self._workers.run(stage)
 
     def _run_step(self, step: Node) -> Member:
+        if (future := self._compiling.get(step.code)) and not future.cancel():
+            future.exception()  # Waits. Running the step raises any error again.
         if self._workers.are_on_host or any(isinstance(c.value, Rows) for c in step.inputs):
             return super()._run_step(step)
         with jax.enable_x64(True):
@@ -71,11 +75,11 @@ class JaxStrategy(DeferringStrategy):
 
     def _expect_step(self, step: Node) -> None:
         """A new step compiles on another core while the stage before it does."""
-        is_new = self._workers.are_on_host and step.code not in self._expected
+        is_new = self._workers.are_on_host and step.code not in self._compiling
         if is_new and isinstance(step.function, JaxComputation):
-            self._expected.add(step.code)
             examples = tuple(cell.example for cell in step.inputs)
-            self._workers.submit(step.function.compile, step.code, examples)
+            future = self._workers.submit(step.function.compile, step.code, examples)
+            self._compiling[step.code] = future
 
     def _fold_at_hand(self, total: Total, clients: Rows) -> Member | None:
         return total.fold(clients, self._workers.map) if self._group_size is None else None

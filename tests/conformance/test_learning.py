@@ -8,6 +8,7 @@ import pytest
 
 from fedexec import aggregators, learning
 from tests.conformance.cases import load, read_value
+from tests.helpers import FAST_ON_JAX
 
 CASES = load("learning.json")
 
@@ -87,6 +88,7 @@ def assert_measurements(actual, expected):
 
 
 @pytest.mark.parametrize("name", [n for n in CASES if CASES[n]["algorithm"] != "fed_eval"])
+@FAST_ON_JAX
 def test_training(strategy, name):
     case = CASES[name]
     model, _, rounds = set_up(case)

@@ -120,3 +120,8 @@ def test_arrays_mapped_from_disk_stay_there_and_give_the_same(strategy, tmp_path
         sums(mapped.select(["b", "a"])),
         [(np.float32([0, 0]), np.int32(0)), (np.float32([6, 9]), np.int32(3))],
     )
+
+
+def test_an_empty_client_may_have_any_dtype():
+    clients = data.ClientData({"a": np.ones((2, 3), np.int32), "b": np.zeros((0, 3))})
+    assert (clients.sizes.tolist(), clients["b"].dtype) == ([2, 0], np.int32)

@@ -39,3 +39,8 @@ def test_extreme_values_and_weights_come_out_as_in_float64(scale):
     expected = np.float32([3e38, -np.inf, np.nan, *[1] * 297])
     np.testing.assert_allclose(weighted_mean(values, weights), expected, rtol=1e-6)
     assert np.isnan(weighted_mean(values, 0 * weights)).all()
+
+
+def test_a_weight_too_small_for_float32_still_counts():
+    values = np.float32([0, 1e30]).repeat(20_000).reshape(2, -1)
+    np.testing.assert_allclose(weighted_mean(values, [1e25, 1e-25]), 1e-20, rtol=1e-6)

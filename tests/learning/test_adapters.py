@@ -90,6 +90,7 @@ def nnx_model(dropout):
     return net, learning.Model.from_flax(net, LOSS)
 
 
+@FAST_ON_JAX
 def test_nnx(strategy):
     nnx = import_nnx()
     net, model = nnx_model(0)
@@ -192,6 +193,7 @@ def test_a_keras_model_that_gets_named_inputs_shows_both_structures():
 
 
 @pytest.mark.parametrize("build", [linen_model, nnx_model, equinox_model, keras_model])
+@pytest.mark.slow
 def test_dropout_differs_by_client_agrees_by_strategy_and_is_off_in_evaluation(build, tmp_path):
     model, twins = build(0.5)[-1], data.ClientData({"a": (X, Y), "b": (X, Y)})
     assert model.state is None
@@ -242,6 +244,7 @@ def keras_cases():
 @pytest.mark.parametrize(
     "name", ["name", "own function", "sum", "add_loss", "mask", "ignore_class"]
 )
+@pytest.mark.slow
 def test_a_compiled_loss_means_what_it_does_in_keras(name):
     import keras
 

@@ -199,8 +199,8 @@ ROBUST = {
 }
 
 
-@FAST_ON_JAX
 @pytest.mark.parametrize("name", ["mean", *ROBUST])
+@pytest.mark.slow
 def test_a_fifth_of_attackers_breaks_only_the_mean(strategy, name):
     rows = [examples(8, seed)[0] for seed in range(10)]
     honest = data.ClientData({i: (x, x.sum(1)) for i, x in enumerate(rows)})

@@ -173,3 +173,37 @@ def test_no_round_after_the_first_compiles_as_the_cohort_varies():
 def test_mistakes_say_what_is_wrong(use, message):
     with pytest.raises((TypeError, ValueError), match=message):
         use()
+
+
+def test_a_strategy_can_take_apart_all_that_a_round_moves_with_jax_tree():
+    leaves = []
+
+    class Watching(fx.DelegatingStrategy):
+        def compute_federated_intrinsic(self, uri, arg=None):
+            result = super().compute_federated_intrinsic(uri, arg)
+            leaves.extend(jax.tree.leaves(result.compute()))
+            return result
+
+    with fx.use_executor(Watching):
+        one_round(fed_avg())
+    assert leaves
+    assert all(hasattr(leaf, "dtype") for leaf in leaves)
+
+
+def training_with(**fields):
+    return lambda client: attrs.evolve(fed_avg().client_work(client), **fields)
+
+
+@pytest.mark.parametrize(
+    ("parts", "message"),
+    [
+        ({"client_work": lambda client: learning.local_train(client, optax.sgd)}, "`optimizer`"),
+        ({"client_work": training_with(trained={})}, "what local_train returns"),
+        ({"client_state": np.zeros(2)}, "needs a `state` to keep"),
+        ({"client_state": lambda: 0}, "`client_state` is the arrays"),
+        ({"finalizer": learning.Finalizer(lambda _: (), lambda *a: a[:2])}, "return a Finalized"),
+    ],
+)
+def test_mistakes_in_a_new_algorithm_say_what_is_wrong(parts, message):
+    with pytest.raises(TypeError, match=message):
+        one_round(attrs.evolve(fed_avg(), **parts))

@@ -113,7 +113,7 @@ def test_gradients_of_a_3x3_convolution_become_products_and_its_result_stays(pad
     x, k = normal(3, 14, 12, 24).clip(0), normal(3, 3, 24, 20)
     found = rewritten(with_gradients(nhwc(padding=padding, layout=layout)), x, k)
     (forward,) = named(found, "conv_general_dilated")
-    assert [atom.aval.size for atom in forward.invars] == [x.size, k.size]
+    assert (forward.invars[1].aval.shape, forward.outvars[0].aval.shape[-1]) == (k.shape, 20)
 
 
 @pytest.mark.parametrize(
@@ -271,3 +271,56 @@ def test_tiny_products_become_outer_products(axes):
 def test_other_products_are_left_alone(left, right):
     jaxpr = jax.make_jaxpr(jnp.matmul)(left, right)
     assert for_cpu(jaxpr) is jaxpr
+
+
+@pytest.mark.parametrize("padding", [[(-1, 1), (0, 0)], [(2, 0), (0, 0)]], ids=str)
+def test_negative_padding_is_right_in_a_stage(padding):
+    """Padding beyond the kernel is negative in the images' gradient."""
+    x, k = normal(3, 8, 8, 24), normal(2, 2, 24, 24)
+
+    def convolve(x):
+        padded = lax.pad(x, 0.0, [(0, 0, 0), *((*ends, 0) for ends in padding), (0, 0, 0)])
+        windows = [(padded[:, i:, j:], k[i, j]) for i, j in np.ndindex(2, 2)]
+        rows, columns = (size - 1 for size in padded.shape[1:3])
+        return sum(window[:, :rows, :columns] @ weights for window, weights in windows)
+
+    program = mapped(with_gradients(lambda x: nhwc(padding=padding)(x, k)), fx.type_of(x))
+    expected = with_gradients(convolve)(x)
+    for got, want in zip(*map(jax.tree.leaves, (program([x]), expected)), strict=True):
+        np.testing.assert_allclose(got, want, atol=1e-4)
+
+
+def test_gradients_that_are_exactly_zero_stay_so():
+    """Adam would turn their rounding errors into steps."""
+    x = normal(4, 12, 12, 24) * (normal(4, 12, 12, 24) > 2)
+    cotangent = normal(4, 12, 12, 20) * (normal(4, 12, 12, 1) > 1.5)
+    before = jax.make_jaxpr(lambda x, k: jax.vjp(nhwc(), x, k)[1](cotangent))
+    arguments = x, normal(3, 3, 24, 20)
+    plain, after = before(*arguments), for_cpu(before(*arguments))
+    assert len(named(Traced(after, None, []).equations(), "conv_general_dilated")) == 1
+    results = (jax.jit(core.jaxpr_as_fun(jaxpr))(*arguments) for jaxpr in (after, plain))
+    for got, want in zip(*results, strict=True):
+        assert 0.1 < (want == 0).mean() < 0.9
+        np.testing.assert_array_equal(got == 0, want == 0)
+
+
+def reversed_kernel(x, k):
+    return nhwc()(x, lax.rev(k, (0, 1)))
+
+
+@pytest.mark.parametrize(
+    ("function", "image", "kernel"),
+    [
+        (nhwc(padding="VALID"), (32, 6, 6, 24), (4, 4, 24, 32)),
+        (reversed_kernel, (4, 8, 8, 24), (3, 3, 24, 24)),
+    ],
+)
+def test_a_convolution_that_only_looks_like_a_gradient_is_left_alone(function, image, kernel):
+    assert rewritten(function, normal(*image), normal(*kernel)) is None
+
+
+@pytest.mark.parametrize(("wrap", "forward_passes"), [(jax.jit, 1), (jax.checkpoint, 2)])
+def test_gradients_are_found_inside_calls(wrap, forward_passes):
+    function = with_gradients(wrap(lambda x, k: jnp.tanh(nhwc()(x, k))))
+    found = rewritten(function, normal(4, 8, 8, 24) / 20, normal(3, 3, 24, 24))
+    assert len(named(found, "conv_general_dilated")) == forward_passes

@@ -9,6 +9,7 @@ from fedexec.testing import StrategyTests
 from tests.programs import F32, I32, every_intrinsic, intrinsic, share_above
 
 
+@pytest.mark.slow
 class TestStackedWrappers(StrategyTests):
     strategy = MeteringStrategy.factory(inner=DropoutStrategy.factory(rate=0, inner="local"))
 
@@ -105,3 +106,11 @@ def test_metering_under_dropout_counts_only_those_who_report(strategy):
         share_above([1.0] * 10, 0.0)
         intrinsic(fx.federated_mean, F32, F32)([1.0] * 10, [1.0] * 10)
     assert [run.total for run in executor.strategy.inner.runs] == [Usage(4, 20, 40), Usage(1, 40)]
+
+
+def test_an_error_under_dropout_names_the_client_by_its_place_in_the_cohort(strategy):
+    total = fx.federated_computation(I32)(lambda values: fx.federated_secure_sum(values, 100))
+    with fx.use_executor(DropoutStrategy.factory(inner=strategy, rate=0.2)) as executor:
+        with pytest.raises(ValueError, match="client 8 is outside"):
+            total([1] * 8 + [500, 1])
+        assert min(executor.strategy.dropped) < 8

@@ -30,6 +30,7 @@ def test_a_planted_fault_is_caught_as_a_wrong_outcome_of_its_intrinsic(name):
     assert "raised in" not in report[uri].failure.difference
 
 
+@pytest.mark.slow
 def test_a_fault_is_not_blamed_on_the_intrinsics_whose_laws_use_it():
     report = check_strategy(FAULTS["drops_the_last_client"][1])
     assert [row.intrinsic for row in report.rows] == ["values", *INTRINSICS]

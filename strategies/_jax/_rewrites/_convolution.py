@@ -14,13 +14,14 @@ import numpy as np
 from jax import lax
 
 from fedexec.strategies._jax._rewrites import _groups, _winograd
+from fedexec.strategies._jax._rewrites._context import Context
 from fedexec.strategies._jax._rewrites._groups import Convolve
 from fedexec.strategies._jax._rewrites._windows import MOST_ENTRIES
 
 _MOST_GROUPS = 32  # Each is a convolution to compile.
 
 
-def in_native_form(equation: Any, makers: dict[Any, Any]) -> Callable[..., Any] | None:
+def in_native_form(equation: Any, context: Context) -> Callable[..., Any] | None:
     numbers = equation.params["dimension_numbers"]
     native = _native(len(numbers.lhs_spec))
     atoms = [*equation.invars, *equation.outvars]
@@ -28,10 +29,15 @@ def in_native_form(equation: Any, makers: dict[Any, Any]) -> Callable[..., Any] 
         return None
     # Each as: batch or output features; features; and the sizes in space.
     shapes = [[a.aval.shape[i] for i in spec] for a, spec in zip(atoms, numbers, strict=True)]
+    # XLA swaps an image with a larger kernel, and so leaves the layout. And in
+    # jax 0.10 its fast kernel gets negative padding wrong.
     is_small = math.prod(shapes[0][2:]) < math.prod(shapes[1][2:])
-    plain = functools.partial(_convolve, equation.params, is_small)
-    special = _winograd.for_gradient(equation, shapes, makers) or _by_group(equation, shapes, plain)
-    if numbers == native and not (special or is_small):
+    pads_first = is_small or bool(np.less(equation.params["padding"], 0).any())
+    plain = functools.partial(_convolve, equation.params, pads_first)
+    special = _winograd.for_gradient(equation, shapes, context) or _by_group(
+        equation, shapes, plain
+    )
+    if numbers == native and not (special or pads_first):
         return None
 
     def convolve(lhs: Any, rhs: Any) -> Any:
@@ -48,8 +54,8 @@ def _native(rank: int) -> lax.ConvDimensionNumbers:
     return lax.ConvDimensionNumbers(images, (rank - 1, rank - 2, *range(rank - 2)), images)
 
 
-def _convolve(params: dict[str, Any], is_small: bool, lhs: Any, rhs: Any, **changes: Any) -> Any:
-    if is_small:  # XLA would swap the image with the larger kernel, and so leave the layout.
+def _convolve(params: dict[str, Any], pads_first: bool, lhs: Any, rhs: Any, **changes: Any) -> Any:
+    if pads_first:
         lhs = lax.optimization_barrier(_padded(lhs, params))
         changes |= {"padding": "VALID", "lhs_dilation": None}
     own = {**params, **changes, "dimension_numbers": _native(lhs.ndim), "out_sharding": None}

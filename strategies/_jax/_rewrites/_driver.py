@@ -7,10 +7,10 @@ import jax
 
 from fedexec.language import map_inner_jaxprs, with_equations
 from fedexec.strategies._jax._rewrites import _convolution, _pooling, _products, _recurrence
+from fedexec.strategies._jax._rewrites._context import Context
 
-# From an equation, and the equation that makes each variable around it, to a function that
-# computes the same; or to None, to leave it alone.
-Rule = Callable[[Any, dict[Any, Any]], Callable[..., Any] | None]
+# From an equation to a function that computes the same, or None to leave it alone.
+Rule = Callable[[Any, Context], Callable[..., Any] | None]
 
 RULES: dict[str, Rule] = {
     "conv_general_dilated": _convolution.in_native_form,
@@ -22,17 +22,26 @@ RULES: dict[str, Rule] = {
 _IN_A_SCAN = {name: rule for name, rule in RULES.items() if name != "dot_general"}
 
 
-def for_cpu(jaxpr: Any, rules: dict[str, Rule] = RULES) -> Any:
+def for_cpu(jaxpr: Any, rules: dict[str, Rule] = RULES, is_backward: bool = False) -> Any:
     """A jaxpr that computes the same; the same object, if no rule applies."""
-    makers = {var: equation for equation in jaxpr.eqns for var in equation.outvars}
-    return with_equations(jaxpr, [_rewritten(equation, makers, rules) for equation in jaxpr.eqns])
+    equations = [
+        _rewritten(equation, Context(jaxpr, _is_backward(equation, is_backward)), rules)
+        for equation in jaxpr.eqns
+    ]
+    return with_equations(jaxpr, equations)
 
 
-def _rewritten(equation: Any, makers: dict[Any, Any], rules: dict[str, Rule]) -> Any:
+def _is_backward(equation: Any, is_in_backward: bool) -> bool:
+    """JAX names the transforms that made an equation, though not again inside a call."""
+    names = str(equation.source_info.name_stack)
+    return (is_in_backward or "transpose(" in names) and "rematted_computation" not in names
+
+
+def _rewritten(equation: Any, context: Context, rules: dict[str, Rule]) -> Any:
     inner_rules = _IN_A_SCAN if equation.primitive.name == "scan" else rules
-    equation = map_inner_jaxprs(lambda inner: for_cpu(inner, inner_rules), equation)
+    equation = map_inner_jaxprs(lambda j: for_cpu(j, inner_rules, context.is_backward), equation)
     rule = rules.get(equation.primitive.name)
-    function = rule and rule(equation, makers)
+    function = rule and rule(equation, context)
     if function is None:
         return equation
     # Under `jit`, the replacement is one equation, which takes over the old one's variables.

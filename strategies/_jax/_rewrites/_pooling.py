@@ -13,7 +13,7 @@ from fedexec.execution import extremes_of
 from fedexec.strategies._jax._rewrites._windows import MOST_ENTRIES, entries_of
 
 
-def gradient_by_slices(equation: Any, _makers: Any) -> Callable[..., Any] | None:
+def gradient_by_slices(equation: Any, _context: Any) -> Callable[..., Any] | None:
     params, (cotangent, images) = equation.params, (atom.aval for atom in equation.invars)
     select, window = params["select_prim"], params["window_dimensions"]
     if select.name not in ("ge", "le") or math.prod(window) > MOST_ENTRIES or not cotangent.size:

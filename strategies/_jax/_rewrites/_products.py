@@ -16,7 +16,7 @@ _MOST_TERMS = 32
 _MOST_MULTIPLICATIONS = 2**15
 
 
-def by_outer_products(equation: Any, _makers: Any) -> Callable[..., Any] | None:
+def by_outer_products(equation: Any, _context: Any) -> Callable[..., Any] | None:
     arrays = [atom.aval for atom in (*equation.invars, *equation.outvars)]
     summed, batch = equation.params["dimension_numbers"]
     if any(batch) or any(array.ndim != 2 or array.dtype != np.float32 for array in arrays):

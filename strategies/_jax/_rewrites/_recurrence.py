@@ -23,7 +23,7 @@ class _Accumulation(NamedTuple):
     is_transposed: bool
 
 
-def without_running_products(equation: Any, _makers: Any) -> Callable[..., Any] | None:
+def without_running_products(equation: Any, _context: Any) -> Callable[..., Any] | None:
     closed, params = equation.params["jaxpr"], equation.params
     body = closed.jaxpr
     # What is scanned over, or stacked, has one more axis outside the loop than inside.

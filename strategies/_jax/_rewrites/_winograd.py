@@ -3,10 +3,12 @@
 Each 4x4 block of the result comes from a 6x6 tile of the image. Once both are transformed, they
 take a quarter of the multiplications. XLA sees that both gradients transform the same cotangent.
 
-The convolution itself is left as it is: these transforms round an exact zero or a tie away, and a
-ReLU or a maximum after it would then choose otherwise.
+The transforms round an exact zero or a tie away. So the convolution itself is left as it is, or a
+ReLU or a maximum after it would choose otherwise; and the gradients get their zeros back, or Adam
+would scale the rounding up to a whole step.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,10 +16,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend import core
+
+from fedexec.strategies._jax._rewrites._context import Context
+from fedexec.strategies._jax._rewrites._windows import entries_of
 
 Padding = Sequence[tuple[int, int]]
 _CACHE_BYTES = 10 * 2**20  # Beyond this, moving the transformed tiles costs what they save.
+_ROUNDING = 2.0**-21  # The most that is left of terms that cancel, as a share of their sizes.
 
 
 def _evaluation(terms: int) -> Any:
@@ -32,17 +37,17 @@ _OF_TILE, _OF_BLOCK, _OF_KERNEL = (
 )
 
 
-def for_gradient(equation: Any, shapes: Any, makers: dict[Any, Any]) -> Callable[..., Any] | None:
+def for_gradient(equation: Any, shapes: Any, context: Context) -> Callable[..., Any] | None:
     """If the convolution is such a gradient: the same, on operands in the layout NHWC, HWIO."""
     params, atoms = equation.params, [*equation.invars, *equation.outvars]
     steps = *params["window_strides"], *params["lhs_dilation"], *params["rhs_dilation"]
     is_plain = {*steps, params["feature_group_count"], params["batch_group_count"]} == {1}
-    if not is_plain or params["precision"] is not None:
+    if not (context.is_backward and is_plain) or params["precision"] is not None:
         return None
     if any(atom.aval.ndim != 4 or atom.aval.dtype != np.float32 for atom in atoms):
         return None
     (count, inputs, *before), (outputs, _, *window), (_, _, *after) = shapes
-    padding, maker = params["padding"], isinstance(atoms[1], core.Var) and makers.get(atoms[1])
+    padding, maker = params["padding"], context.maker_of(atoms[1])
 
     # The images' gradient convolves the cotangent with the reversed kernel.
     is_reversed = maker and maker.primitive.name == "rev"
@@ -78,13 +83,18 @@ def _image_gradient(cotangent: Any, kernel: Any, padding: Padding, shape: Sequen
     images = jax.ShapeDtypeStruct(shape, cotangent.dtype)
     tiles = jax.eval_shape(lambda images: _tiles(images, padding), images)
     add_overlaps = jax.linear_transpose(lambda images: _tiles(images, padding), images)
-    return add_overlaps(_transformed(_OF_TILE.T, products).reshape(tiles.shape))[0]
+    (gradient,) = add_overlaps(_transformed(_OF_TILE.T, products).reshape(tiles.shape))
+    edges = [(0, 0, 0), *((2 - low, 2 - high, 0) for low, high in padding)]
+    sources = entries_of(lax.pad((cotangent != 0).any(-1), np.False_, edges), (1, 3, 3), (1, 1, 1))
+    return jnp.where(functools.reduce(jnp.logical_or, sources)[..., None], gradient, 0)
 
 
 def _kernel_gradient(cotangent: Any, images: Any, padding: Padding) -> Any:
     tiles = _transformed(_OF_TILE, _tiles(images, padding))
     products = tiles.mT @ _transformed(_OF_BLOCK, _blocks(cotangent))
-    return _transformed(_OF_KERNEL.T, products).reshape(3, 3, *products.shape[1:])
+    gradient = _transformed(_OF_KERNEL.T, products)
+    rounding = _transformed(_ROUNDING * abs(_OF_KERNEL.T), abs(products))
+    return jnp.where(abs(gradient) < rounding, 0, gradient).reshape(3, 3, *products.shape[1:])
 
 
 def _transformed(matrix: Any, patches: Any) -> Any:
