@@ -100,9 +100,11 @@ class Workers:
         return attrs.evolve(partial, totals=totals)
 
     def _zero(self, reduction: Reduction, device: Any) -> Member:
-        if self.are_on_host or not isinstance(reduction, Total):
+        if not isinstance(reduction, Total):
             # The loop may write to its totals in place, so the user's own `zero` is copied.
             return tuple(map(np.array, reduction.zero()))
+        if self.are_on_host:
+            return reduction.zero()
         with jax.enable_x64(True):
             return tuple(
                 jnp.full(shape, start, device=device) for _, shape, start in reduction.slots

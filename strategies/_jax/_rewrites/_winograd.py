@@ -104,17 +104,21 @@ def _transformed(matrix: Any, patches: Any) -> Any:
     )
 
 
-def _blocks(images: Any) -> Any:
-    """Axes: the row and column in a block; the image; the block's row and column; features."""
+def _cut(images: Any) -> Any:
+    """Axes: the image; a block's row; the row in the block; the same for columns; features."""
     count, height, width, features = images.shape
     images = jnp.pad(images, [(0, 0), (0, -height % 4), (0, -width % 4), (0, 0)])
-    cut = images.reshape(count, -(-height // 4), 4, -(-width // 4), 4, features)
-    return cut.transpose(2, 4, 0, 1, 3, 5)
+    return images.reshape(count, -(-height // 4), 4, -(-width // 4), 4, features)
+
+
+def _blocks(images: Any) -> Any:
+    """With the row and column in a block first. As one transposition, XLA does it more slowly."""
+    return jnp.stack([rows.transpose(3, 0, 1, 2, 4) for rows in jnp.unstack(_cut(images), axis=2)])
 
 
 def _tiles(images: Any, padding: Padding) -> Any:
     """Like `_blocks`, with two more rows and columns from each block's neighbours."""
-    edges = [(low, high + 2, 0) for low, high in padding]
-    blocks = _blocks(lax.pad(images, np.float32(0), [(0, 0, 0), *edges, (0, 0, 0)]))
+    edges = [(0, 0, 0), *((low, high + 2, 0) for low, high in padding), (0, 0, 0)]
+    blocks = _cut(lax.pad(images, np.float32(0), edges)).transpose(2, 4, 0, 1, 3, 5)
     strips = jnp.concatenate([blocks[:, :, :, :-1], blocks[:2, :, :, 1:]])
     return jnp.concatenate([strips[:, :, :, :, :-1], strips[:, :2, :, :, 1:]], 1)
