@@ -51,8 +51,8 @@ def processes(w, sampler):
         "SCAFFOLD": learning.scaffold(model, w.lr, population_size=w.population, **size),
         "personal": fed_avg(attrs.evolve(model, personal=last_bias)),
         "by client": fed_avg(metrics_by_client=True),
-        **{name: fed_avg(aggregator=each) for name, each in combining.items()},
         **{name: fed_avg() for name in WRAPPERS},
+        **{name: fed_avg(aggregator=each) for name, each in combining.items()},
     }
 
 
