@@ -60,7 +60,7 @@ class Population:
                 for own in zip(*columns, strict=True)
             ]
             return cls(tuple(clients), element, sizes, examples, is_mapped=True)
-        packed = Packed(Table(tuple(map(Table.column, columns))), starts_of(sizes), sizes)
+        packed = Packed.of_columns(columns, sizes)
         return cls(tuple(clients), element, sizes, packed, is_mapped=False)
 
     @classmethod

@@ -32,12 +32,10 @@ from fedexec.types import (
     Packed,
     Rows,
     SequenceType,
-    Table,
     Type,
     at_clients,
     at_server,
     map_leaves,
-    starts_of,
     to_cohort,
     to_member,
 )
@@ -266,9 +264,9 @@ class MapReduceStrategy(FederatingStrategy):
             results = [fn.reference.apply(member, (key,)) for key in distinct]
             slices = Rows.of(results, fn.type_signature.result).compact()
         if slices.is_compact and len(wanted):  # One gather serves all clients.
-            rows = Table(tuple(Table.column([c.take(where.ravel(), 0)]) for c in slices.columns))
+            gathered = ([column.take(where.ravel(), 0)] for column in slices.columns)
             lengths = np.full(len(wanted), wanted.shape[1], np.int32)
-            selected: Any = Packed(rows, starts_of(lengths), lengths)
+            selected: Any = Packed.of_columns(gathered, lengths)
         else:
             selected = [slices.take(row) for row in where]
         result_type = SequenceType(fn.type_signature.result, length=wanted.shape[1])

@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import attrs
@@ -159,6 +159,9 @@ class Packed:
     def of(cls, sequences: Sequence[Rows]) -> Packed:
         """Packs compact sequences whose elements have equal shapes."""
         lengths = np.array([len(rows) for rows in sequences], np.int32)
-        starts = starts_of(lengths)
-        pieces = zip(*(rows.columns for rows in sequences), strict=True)
-        return cls(Table(tuple(map(Table.column, pieces))), starts, lengths)
+        return cls.of_columns(zip(*(rows.columns for rows in sequences), strict=True), lengths)
+
+    @classmethod
+    def of_columns(cls, columns: Iterable[Sequence[Array]], lengths: Array) -> Packed:
+        """Joins the pieces of each column, whose rows are the sequences' end to end."""
+        return cls(Table(tuple(map(Table.column, columns))), starts_of(lengths), lengths)
